@@ -1,0 +1,32 @@
+"""Predict behaviour and diagnosis from fMRI functional connectivity."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that the command line starts without NumPy.
+_EXPORTS = {
+    "CPMRegressor": "hpccpm.estimators.cpm_regressor",
+    "InputError": "hpccpm.errors",
+    "cpm": "hpccpm.analyses.cpm",
+    "execution": "hpccpm.engine.context",
+    "ingest": "hpccpm.ingestion",
+    "make_cohort": "hpccpm.cohort.build",
+    "open_cohort": "hpccpm.cohort.store",
+    "run_job": "hpccpm.job.runner",
+    "save_cohort": "hpccpm.cohort.store",
+    "simulate": "hpccpm.cohort.simulation",
+    "start_cluster": "hpccpm.clusters",
+}
+__all__ = sorted(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'hpccpm' has no attribute {name!r}")
+    return getattr(import_module(_EXPORTS[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

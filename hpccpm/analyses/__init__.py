@@ -1,0 +1,1 @@
+"""The public analyses: xarray in, xarray out."""

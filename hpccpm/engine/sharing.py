@@ -1,0 +1,88 @@
+"""Getting an analysis's data to the workers once, outside the task graph."""
+
+import pickle
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dask.base import tokenize
+
+from hpccpm.engine.context import current_execution
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_loading = threading.Lock()
+
+
+@lru_cache(maxsize=1)
+def _read(path: Path) -> Any:
+    with path.open("rb") as file:
+        return pickle.load(file)
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """Data as a task receives it: at hand, or staged in a file that outlives any worker.
+
+    The wrapper also keeps Dask from searching the data for tasks.
+    """
+
+    data: Any = None
+    path: Path | None = None
+
+    def open(self) -> Any:
+        if self.path is None:
+            return self.data
+        with _loading:
+            return _read(self.path)
+
+
+class Shared:
+    """Data that several pieces of work can use while it is sent, and fingerprinted, once."""
+
+    def __init__(self, data: Any, cleanup: ExitStack) -> None:
+        self.data = data
+        self._cleanup = cleanup
+        self._sent: Any = None
+
+    @cached_property
+    def token(self) -> str:
+        return tokenize(self.data, ensure_deterministic=True)
+
+    def send(self, client: "Client") -> Any:
+        """A parcel, or the future of one, that the client's workers can open."""
+        if self._sent is None:
+            staging = current_execution().staging
+            self._sent = self._scatter(client) if staging is None else self._stage(Path(staging))
+        return self._sent
+
+    def _scatter(self, client: "Client") -> Any:
+        client.wait_for_workers(1)
+        return client.scatter([Parcel(self.data)], broadcast=True, hash=False)[0]
+
+    def _stage(self, staging: Path) -> Parcel:
+        staging.mkdir(parents=True, exist_ok=True)
+        # The folder is private: whoever could write this file could run code on the workers.
+        folder = tempfile.TemporaryDirectory(
+            dir=staging.absolute(), prefix="data-", ignore_cleanup_errors=True
+        )
+        path = Path(self._cleanup.enter_context(folder)) / "data.pickle"
+        with path.open("wb") as file:
+            pickle.dump(self.data, file, protocol=5)
+        return Parcel(path=path)
+
+
+@contextmanager
+def share(data: Any) -> Iterator[Shared]:
+    """Make `data` available to `run`, and take it off the workers and the disk afterwards."""
+    if isinstance(data, Shared):
+        yield data
+        return
+    with ExitStack() as cleanup:
+        yield Shared(data, cleanup)
