@@ -1,0 +1,136 @@
+"""The cohort on disk: a Zarr store that is either whole or absent."""
+
+import json
+import os
+import shutil
+import warnings
+from math import ceil, prod
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+
+from hpccpm.cohort.schema import TILE, check_cohort, escape, tiles
+from hpccpm.errors import InputError
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "hpccpm_cohort_format"
+_FLAT_CHUNKS = {"name": "default", "separator": "."}
+
+
+def _format_version(path: Path) -> int | None:
+    try:
+        return json.loads((path / "zarr.json").read_bytes())["attributes"][_VERSION_KEY]
+    except (OSError, ValueError, KeyError):
+        return None
+
+
+def check_destination(path: Path, overwrite: bool) -> None:
+    """Only a cohort store is ever replaced, and only on request."""
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return
+    if _format_version(path) is None:
+        raise InputError(f"{path} exists and is not a cohort store. Choose another path.")
+    if not overwrite:
+        raise InputError(f"{path} already holds a cohort. Choose another path, or use --overwrite.")
+
+
+def open_cohort(path: Path | str) -> xr.Dataset:
+    """Open a cohort store. Phenotypes are read now, and connectivity when it is first used."""
+    path = Path(path).expanduser()
+    version = _format_version(path)
+    if version is None:
+        problem = "is not a cohort store" if path.exists() else "does not exist"
+        raise InputError(f"{path} {problem}. Make one with `hpccpm ingest` or hpccpm.save_cohort.")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format {version}, which needs a newer hpccpm. Upgrade it.")
+    _check_chunks(path)
+    cohort = xr.open_dataset(path.absolute(), engine="zarr", chunks=None)
+    for name, variable in cohort.variables.items():
+        if name == "fc" or name in cohort.indexes:
+            continue
+        if variable.load().dtype.kind in "OTU":
+            text = variable.values.astype(object)
+            variable.values = np.where(text == "", np.nan, text)
+    check_cohort(cohort)
+    return cohort
+
+
+def _check_chunks(path: Path) -> None:
+    """Zarr reads an absent chunk as missing values, which would hide an interrupted copy."""
+    metadata = json.loads((path / "zarr.json").read_bytes()).get("consolidated_metadata") or {}
+    for name, array in metadata.get("metadata", {}).items():
+        if array["chunk_key_encoding"]["configuration"]["separator"] != ".":
+            continue  # Written by another program, which may leave empty chunks out.
+        chunk = array["chunk_grid"]["configuration"]["chunk_shape"]
+        expected = prod(ceil(size / step) for size, step in zip(array["shape"], chunk, strict=True))
+        sizes = [file.stat().st_size for file in (path / name).glob("c*")]
+        if len(sizes) < expected or not all(sizes) or (name == "fc" and min(sizes) < 4 * prod(chunk)):
+            raise InputError(f"{path} is damaged: part of {name!r} is gone. Copy or ingest it again.")
+
+
+def save_cohort(cohort: xr.Dataset, path: Path | str, overwrite: bool = False) -> None:
+    """Write a cohort as a Zarr store, one chunk at a time."""
+    check_cohort(cohort)
+    path = Path(path).expanduser().resolve()
+    check_destination(path, overwrite)
+    partial, old = (path.with_name(f".{path.name}.{uuid4().hex}.{role}") for role in ("partial", "replaced"))
+    try:
+        partial.mkdir(parents=True)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
+    try:
+        _write(cohort, partial)
+        if path.exists():
+            path.rename(old)
+        partial.rename(path)
+    finally:
+        if old.exists() and not path.exists():
+            old.rename(path)
+        for leftover in partial, old:
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _storable(cohort: xr.Dataset) -> xr.Dataset:
+    rest = cohort.drop_vars("fc").drop_encoding().assign_attrs({_VERSION_KEY: FORMAT_VERSION})
+    for name, variable in list(rest.variables.items()):
+        if variable.dtype.kind in "OTU":
+            text = np.where(pd.isna(variable.values), "", variable.values.astype(object)).astype(str)
+            rest[name] = variable.copy(data=text.astype(object))
+    # A variable that the user assigned may have any name. Those that came escaped keep theirs.
+    names = {str(name): "%".join(map(escape, str(name).split("%"))) for name in rest.data_vars}
+    return rest.rename_vars(names)
+
+
+def _write(cohort: xr.Dataset, path: Path) -> None:
+    rest, fc = _storable(cohort), cohort["fc"].variable
+    encoding = {
+        name: {"chunks": variable.shape, "chunk_key_encoding": _FLAT_CHUNKS}
+        for name, variable in rest.variables.items()
+    }
+    with zarr.config.set({"array.write_empty_chunks": True}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        rest.to_zarr(
+            path, mode="w", zarr_format=3, consolidated=False, encoding=encoding, write_empty_chunks=True
+        )
+        # Connectivity is close to noise: compression would save a tenth, and triple the time to read it.
+        array = zarr.open_group(path).create_array(
+            "fc",
+            shape=fc.shape,
+            dtype="float32",
+            chunks=tuple(min(size, TILE) for size in fc.shape),
+            compressors=None,
+            fill_value=np.nan,
+            dimension_names=["observation", "edge"],
+            chunk_key_encoding=_FLAT_CHUNKS,  # type: ignore[arg-type]
+        )
+        for tile in tiles(fc.shape):
+            array[tile] = fc[tile].values
+        zarr.consolidate_metadata(path)
+    for file in path.rglob("*"):
+        descriptor = os.open(file, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)
