@@ -1,34 +1,25 @@
 """Getting an analysis's data to the workers once, outside the task graph."""
 
-import pickle
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dask.base import tokenize
 
+from hpccpm.engine import staging
 from hpccpm.engine.context import current_execution
 
 if TYPE_CHECKING:
     from distributed import Client
 
-_loading = threading.Lock()
-
-
-@lru_cache(maxsize=1)
-def _read(path: Path) -> Any:
-    with path.open("rb") as file:
-        return pickle.load(file)
-
 
 @dataclass(frozen=True)
 class Parcel:
-    """Data as a task receives it: at hand, or staged in a file that outlives any worker.
+    """Data as a task receives it: at hand, or staged in a folder that outlives any worker.
 
     The wrapper also keeps Dask from searching the data for tasks.
     """
@@ -39,8 +30,9 @@ class Parcel:
     def open(self) -> Any:
         if self.path is None:
             return self.data
-        with _loading:
-            return _read(self.path)
+        from distributed import get_worker
+
+        return staging.load(self.path, get_worker().memory_manager.memory_limit or float("inf"))
 
 
 class Shared:
@@ -58,23 +50,22 @@ class Shared:
     def send(self, client: "Client") -> Any:
         """A parcel, or the future of one, that the client's workers can open."""
         if self._sent is None:
-            staging = current_execution().staging
-            self._sent = self._scatter(client) if staging is None else self._stage(Path(staging))
+            folder = current_execution().staging
+            self._sent = self._scatter(client) if folder is None else self._stage(Path(folder))
         return self._sent
 
     def _scatter(self, client: "Client") -> Any:
         client.wait_for_workers(1)
         return client.scatter([Parcel(self.data)], broadcast=True, hash=False)[0]
 
-    def _stage(self, staging: Path) -> Parcel:
-        staging.mkdir(parents=True, exist_ok=True)
+    def _stage(self, parent: Path) -> Parcel:
+        parent.mkdir(parents=True, exist_ok=True)
         # The folder is private: whoever could write this file could run code on the workers.
         folder = tempfile.TemporaryDirectory(
-            dir=staging.absolute(), prefix="data-", ignore_cleanup_errors=True
+            dir=parent.absolute(), prefix="data-", ignore_cleanup_errors=True
         )
-        path = Path(self._cleanup.enter_context(folder)) / "data.pickle"
-        with path.open("wb") as file:
-            pickle.dump(self.data, file, protocol=5)
+        path = Path(self._cleanup.enter_context(folder))
+        staging.stage(self.data, path)
         return Parcel(path=path)
 
 
