@@ -16,6 +16,7 @@ _EXPORTS = {
     "open_cohort": "hpccpm.cohort.store",
     "run_job": "hpccpm.job.runner",
     "save_cohort": "hpccpm.cohort.store",
+    "set_phenotypes": "hpccpm.ingestion.phenotypes",
     "simulate": "hpccpm.cohort.simulation",
     "start_cluster": "hpccpm.clusters",
 }

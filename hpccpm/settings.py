@@ -16,6 +16,9 @@ from hpccpm.errors import InputError, suggestion
 P = ParamSpec("P")
 R = TypeVar("R")
 
+FROM_STEP_OR_FILE = "from a step or a file"
+"""Marks a setting whose text, in a job file, names an earlier step or a file."""
+
 
 @functools.cache
 def settings_model(function: Callable[..., Any]) -> type[BaseModel]:

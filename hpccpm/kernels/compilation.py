@@ -7,3 +7,8 @@ kernel = njit(cache=True, nogil=True, error_model="numpy")
 
 summing_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 """Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning."""
+
+inner_kernel = njit(
+    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}, _nrt=False
+)
+"""A summing kernel that allocates nothing. It skips reference counts, which threads would contend for."""

@@ -1,0 +1,188 @@
+"""What every training fold knows of one edge or target, from whole-sample sums less held-out sums."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpccpm.kernels.compilation import inner_kernel, kernel
+from hpccpm.kernels.edges import Edges
+from hpccpm.kernels.splits import UNUSED, Split, dot, training_sums
+
+FRAGILE = 1e-6
+"""A training fold with less than this share of the sum of squares has lost digits to the subtraction."""
+CONSTANT = 1e-20
+"""A variable with less than this share of its sum of squares left is explained by the basis."""
+
+
+class Moments(NamedTuple):
+    """Several variables' regressions on a split's basis. The first axis of each array is the variable."""
+
+    residual: np.ndarray
+    """(variable, position) after the whole-sample regression"""
+    projection: np.ndarray
+    """(variable, term, fold) of `residual` on the basis, over the training rows"""
+    slope: np.ndarray
+    """(variable, term, fold) each training fold's regression of `residual`"""
+    squares: np.ndarray
+    """(variable, fold) each training fold's residual sum of squares"""
+    shift: np.ndarray
+    """(variable, fold) from a missing value's placeholder to the training mean"""
+    total_squares: np.ndarray
+    """(variable)"""
+
+
+def empty_moments(count: int, split: Split) -> Moments:
+    (terms, positions), folds = split.basis.shape, len(split.labels)
+    shapes = [(positions,), (terms, folds), (terms, folds), (folds,), (folds,), ()]
+    return Moments(*(np.zeros((count, *shape)) for shape in shapes))
+
+
+@inner_kernel
+def residualise(split: Split, moments: Moments, slot: int) -> None:
+    """Regress the basis out of `moments.residual[slot]`, and sum it over each training fold."""
+    residual, pivot = moments.residual[slot], moments.residual[slot, 0]
+    for i in range(len(residual)):
+        residual[i] -= pivot
+    before = dot(residual, residual)
+    for term in split.basis:
+        weight = dot(term, residual)
+        for i in range(len(residual)):
+            residual[i] -= weight * term[i]
+    total = dot(residual, residual)
+    if total <= CONSTANT * before:
+        total = 0.0
+        for i in range(len(residual)):
+            residual[i] = 0.0
+    moments.total_squares[slot] = total
+    training_sums(split, residual, residual, total, moments.squares[slot])
+    for index in range(len(split.basis)):
+        training_sums(split, residual, split.basis[index], 0.0, moments.projection[slot, index])
+
+
+@inner_kernel
+def regress_within_folds(split: Split, moments: Moments, slot: int) -> None:
+    projection, squares = moments.projection[slot], moments.squares[slot]
+    for term in range(len(projection)):
+        slope = moments.slope[slot, term]
+        for fold in range(len(squares)):
+            slope[fold] = 0.0
+        for other in range(len(projection)):
+            for fold in range(len(squares)):
+                slope[fold] += split.inverse[term, other, fold] * projection[other, fold]
+        for fold in range(len(squares)):
+            squares[fold] -= slope[fold] * projection[term, fold]
+
+
+@inner_kernel
+def _training_mean_shifts(split: Split, missing: np.ndarray, moments: Moments, slot: int) -> None:
+    """Runs while `moments.residual[slot]` still holds the values less their placeholder."""
+    shift, observed = moments.shift[slot], moments.squares[slot]
+    intercept = split.basis[0]
+    training_sums(split, moments.residual[slot], intercept, dot(moments.residual[slot], intercept), shift)
+    absent = 0
+    for fold in range(len(shift)):
+        observed[fold] = split.training_size[fold]
+    for row in missing:
+        absent += split.fold[row] != UNUSED
+        if split.fold[row] >= 0:
+            observed[split.fold[row]] += 1
+    for fold in range(len(shift)):
+        count = observed[fold] - absent
+        shift[fold] = shift[fold] / (intercept[0] * count) if count > 0 else 0.0
+
+
+@inner_kernel
+def _impute(split: Split, missing: np.ndarray, moments: Moments, slot: int) -> None:
+    """Move each missing training value from its placeholder to the fold's mean."""
+    shift, squares = moments.shift[slot], moments.squares[slot]
+    for row in missing:
+        own = split.fold[row]
+        if own == UNUSED:
+            continue
+        value = moments.residual[slot, split.position[row]]
+        for fold in range(len(shift)):
+            squares[fold] += (fold != own) * shift[fold] * (2 * value + shift[fold])
+        for term in range(len(split.basis)):
+            projection, weight = moments.projection[slot, term], split.basis[term, split.position[row]]
+            for fold in range(len(shift)):
+                projection[fold] += (fold != own) * shift[fold] * weight
+
+
+@kernel
+def _refit_squares(split: Split, values: np.ndarray, missing: np.ndarray, fold: int) -> float:
+    """A fold's residual sum of squares from its training rows alone."""
+    training, centred = np.zeros(len(split.order)), np.zeros(len(split.order))
+    for i, row in enumerate(split.order):
+        training[i] = split.fold[row] != fold
+        centred[i] = values[row]
+    observed = training.copy()
+    for row in missing:
+        if split.fold[row] != UNUSED:
+            observed[split.position[row]] = 0.0
+    mean = dot(centred, observed) / max(dot(observed, observed), 1.0)
+    for i in range(len(centred)):
+        centred[i] = (centred[i] - mean) * observed[i]
+    residual = centred.copy()
+    for other in range(len(split.basis)):
+        projection = dot(split.basis[other], centred)
+        for term in range(len(split.basis)):
+            for i in range(len(centred)):
+                residual[i] -= (
+                    training[i] * split.basis[term, i] * split.inverse[term, other, fold] * projection
+                )
+    squares = dot(residual, residual)
+    return squares if squares > CONSTANT * dot(centred, centred) else 0.0
+
+
+@kernel
+def edge_moments(edges: Edges, edge: int, split: Split, moments: Moments, slot: int) -> None:
+    """Fill `slot` for one edge, with missing values taking each training fold's mean."""
+    values, residual, order = edges.values[edge], moments.residual[slot], split.order
+    missing = edges.missing_rows[edges.missing_starts[edge] : edges.missing_starts[edge + 1]]
+    placeholder = np.float64(values[missing[0]]) if len(missing) else 0.0
+    for i in range(len(order)):
+        residual[i] = values[np.uint64(order[i])] - placeholder
+    if len(missing):
+        _training_mean_shifts(split, missing, moments, slot)
+    residualise(split, moments, slot)
+    _impute(split, missing, moments, slot)
+    regress_within_folds(split, moments, slot)
+    squares, least = moments.squares[slot], FRAGILE * moments.total_squares[slot]
+    for fold in range(len(squares)):
+        if squares[fold] < least:
+            squares[fold] = _refit_squares(split, values, missing, fold)
+
+
+class FoldScaling(NamedTuple):
+    """(edge, fold) float32 tables of what training folds learn. One that is not needed has no rows."""
+
+    shift: np.ndarray
+    """From a missing value's placeholder to the training mean."""
+    weight: np.ndarray
+    """One over the training SD, after any covariates of the split."""
+
+
+def fold_scaling(edges: Edges, split: Split, standardize: bool) -> FoldScaling:
+    shift, weight = (
+        np.zeros((len(edges.values) * needed, len(split.labels)), np.float32)
+        for needed in (len(edges.missing_rows) > 0, standardize)
+    )
+    scaling = FoldScaling(shift, weight)
+    _fill_scaling(edges, split, empty_moments(1, split), scaling)
+    return scaling
+
+
+@kernel
+def _fill_scaling(edges: Edges, split: Split, moments: Moments, scaling: FoldScaling) -> None:
+    for edge in range(len(edges.values)):
+        incomplete = edges.missing_starts[edge + 1] > edges.missing_starts[edge]
+        if incomplete or len(scaling.weight):
+            edge_moments(edges, edge, split, moments, np.int64(0))
+        if incomplete:
+            for fold in range(len(split.labels)):
+                scaling.shift[edge, fold] = moments.shift[0, fold]
+        if len(scaling.weight):
+            for fold, squares in enumerate(moments.squares[0]):
+                scaling.weight[edge, fold] = (
+                    np.sqrt((split.training_size[fold] - 1) / squares) if squares else 0
+                )
