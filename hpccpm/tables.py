@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from hpccpm.files import atomic_file
 MISSING_WORDS = {"", "n/a", "na", "nan", "#n/a", "null", ".", "<na>", "nat"}
 MISSING_CODES = (-999, -9999)
 MAX_TABLE_BYTES = 2**30
+_FEW_CATEGORIES = 12
 
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _COMMA_DECIMAL = r"[+-]?(?:\d*|\d{1,3}(?:\.\d{3})+),\d+(?:[eE][+-]?\d+)?"
@@ -46,7 +47,10 @@ def _split(text: str) -> tuple[dict[int, list[str]], str]:
     fits = {mark: _usual_width(list(csv.reader(sample, delimiter=mark)))[0] for mark in "\t;,|"}
     separator = max(fits, key=fits.__getitem__)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    return {reader.line_num: row for row in reader}, separator
+    rows = {}
+    for row in reader:
+        rows[reader.line_num] = row
+    return rows, separator
 
 
 def read_cells(path: Path | str) -> pd.DataFrame:
@@ -139,7 +143,9 @@ def _numbers(words: pd.Series, marks: set[str], where: str) -> pd.Series:
     return words.where(words.str.fullmatch(_NUMBER)).astype(float)
 
 
-def parse_columns(table: pd.DataFrame, source: str, text: Collection[str] = ()) -> pd.DataFrame:
+def parse_columns(
+    table: pd.DataFrame, source: str, text: Collection[str] = (), note: Callable[[str], None] = warn
+) -> pd.DataFrame:
     """Mark missing values, and turn each column that is mostly numbers into numbers."""
     columns, words = {}, {}
     for name, column in table.items():
@@ -162,10 +168,17 @@ def parse_columns(table: pd.DataFrame, source: str, text: Collection[str] = ()) 
         numbers = _numbers(present, marks, f"{source}, column {name!r}")
         stray = present[numbers.isna()]
         if len(present) and 2 * len(stray) >= len(present):
+            spellings = pd.Series(present.unique(), dtype=object)
+            alike = sorted(spellings[spellings.str.casefold().duplicated(keep=False)], key=str.casefold)
+            if alike and len(spellings) <= _FEW_CATEGORIES:
+                note(
+                    f"{source}: column {name!r} has {some(map(repr, alike), 4)}, "
+                    "which count as different values."
+                )
             continue
         if len(stray):
             found = some((f"{word!r} (row {row})" for row, word in stray.items()), 3)
-            warn(f"{source}: column {name!r} holds numbers, but also {found}. These count as missing.")
+            note(f"{source}: column {name!r} holds numbers, but also {found}. These count as missing.")
         numbers = numbers.reindex(table.index)
         whole = numbers.notna().all() and (numbers % 1 == 0).all() and numbers.abs().max() < 2**53
         columns[name] = numbers.astype(np.int64) if whole else numbers

@@ -1,5 +1,6 @@
 """Making a cohort from arrays and tables in memory."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from hpccpm.cohort import schema
+from hpccpm.cohort.atlases import load_atlas
 from hpccpm.cohort.edges import EDGE_ORDER_ADVICE, EdgeOrder, matrix_edges, nodes_for, to_upper_order
 from hpccpm.errors import InputError, some, suggestion, warn
-from hpccpm.tables import parse_columns, read_table
+from hpccpm.tables import parse_columns
 
 
 def make_cohort(
@@ -59,7 +61,7 @@ def make_cohort(
     subjects = _subjects(table, id_column)
     if "subject" in table and table["subject"].equals(subjects):
         table = table.drop(columns="subject")
-    nodes = None if atlas is None else atlas if isinstance(atlas, pd.DataFrame) else read_table(atlas)
+    nodes = None if atlas is None else load_atlas(atlas).nodes
     return assemble(edges, subjects, table, nodes, family_column, site_column)
 
 
@@ -95,7 +97,7 @@ def _subjects(table: pd.DataFrame, id_column: str | None) -> pd.Series:
 
 def _edge_array(fc: ArrayLike, edge_order: EdgeOrder | None) -> np.ndarray:
     try:
-        array = np.ma.filled(fc.astype(np.float32), np.nan) if np.ma.isMA(fc) else np.asarray(fc)  # type: ignore[union-attr]
+        array = np.ma.filled(fc.astype(np.float32), np.nan) if np.ma.isMA(fc) else np.asarray(fc)
     except ValueError:
         raise InputError("The matrices in fc differ in size.") from None
     if array.dtype.kind not in "biuf":
@@ -128,12 +130,12 @@ def _values(column: pd.Series) -> np.ndarray:
     return column.to_numpy(None if column.dtype.kind in "biuf" else object, copy=True)
 
 
-def _labelled(nodes: pd.DataFrame | None, count: int) -> pd.DataFrame:
-    nodes = pd.DataFrame(index=range(count)) if nodes is None else nodes.rename(columns=str)
-    if len(nodes) != count:
-        raise InputError(f"The atlas has {len(nodes)} nodes, but the connectivity has {count}.")
-    labels = nodes["label"] if "label" in nodes else np.arange(1, count + 1)
-    return nodes.assign(label=[str(label) for label in labels])
+def _one_spelling(column: pd.Series) -> pd.Series:
+    """A family or site typed in two letter cases is still one."""
+    if column.dtype != object:
+        return column
+    commonest = {str(name).casefold(): name for name in column.value_counts(ascending=True).index}
+    return column.map(lambda name: commonest[str(name).casefold()], na_action="ignore").astype(object)
 
 
 def assemble(
@@ -143,31 +145,42 @@ def assemble(
     nodes: pd.DataFrame | None,
     family_column: str | None,
     site_column: str | None,
+    note: Callable[[str], None] = warn,
+    positions: np.ndarray | None = None,
 ) -> xr.Dataset:
-    """A cohort from parts that are already clean. `edges` may be a lazy array."""
-    count = nodes_for(edges.shape[1]) or 0
-    # Coordinates are what `Dataset.where` leaves alone.
-    coordinates = {
-        "subject": ("observation", subjects.to_numpy(object)),
-        "edge": np.arange(edges.shape[1]),
-        "node": np.arange(count),
-    }
-    for name, column in _labelled(nodes, count).items():
-        coordinates[schema.escape(schema.NODE_PREFIX + name)] = ("node", _values(column))
-    variables = {
-        schema.variable_name(name): ("observation", _values(column)) for name, column in table.items()
-    }
+    """A cohort from parts that are already clean. `edges` may be lazy, or only those at `positions`."""
+    count = len(nodes) if nodes is not None and positions is not None else nodes_for(edges.shape[1]) or 0
+    nodes = pd.DataFrame(index=range(count)) if nodes is None else nodes
+    if len(nodes) != count:
+        raise InputError(f"The atlas has {len(nodes)} nodes, but the connectivity has {count}.")
+    if "label" not in nodes:
+        nodes = nodes.assign(label=np.arange(1, count + 1).astype(str))
     attributes: dict[str, Any] = {"nodes": count}
     roles = ("family", family_column, schema.looks_like_family), ("site", site_column, schema.looks_like_site)
     for role, declared, looks_like in roles:
         if declared:
-            attributes[f"{role}_column"] = declared
+            attributes[f"{role}_column"] = declared = find_column(table, declared, "The phenotype table")
+            table = table.assign(**{declared: _one_spelling(table[declared])})
         elif found := [name for name in table if looks_like(name) and _groups(table[name], subjects)]:
-            warn(
-                f"Column {found[0]!r} looks like a {role}, but is not declared as one, so analyses will ignore "
-                f"it and may overstate prediction. Give it as {role}_column (--{role}-column)."
+            note(
+                f"Column {found[0]!r} looks like a {role} but is not declared as one, so analyses will "
+                f"ignore it and may overstate prediction. Give it as {role}_column (--{role}-column)."
             )
-    cohort = xr.Dataset({"fc": (("observation", "edge"), edges), **variables}, coordinates, attributes)
+    # Coordinates are what `Dataset.where` leaves alone.
+    coordinates = {
+        "subject": ("observation", subjects.to_numpy(object)),
+        "edge": np.arange(edges.shape[1]) if positions is None else positions,
+        "node": np.arange(count),
+    }
+    for name, column in nodes.items():
+        coordinates[schema.escape(schema.NODE_PREFIX + name)] = ("node", _values(column))
+    variables: dict[str, Any] = {
+        "fc": edges if isinstance(edges, xr.Variable) else (("observation", "edge"), edges)
+    }
+    variables |= {
+        schema.variable_name(name): ("observation", _values(column)) for name, column in table.items()
+    }
+    cohort = xr.Dataset(variables, coordinates, attributes)
     schema.check_cohort(cohort)
     return cohort
 

@@ -1,5 +1,6 @@
 """The cohort on disk: a Zarr store that is either whole or absent."""
 
+import glob
 import json
 import os
 import shutil
@@ -18,6 +19,7 @@ from hpccpm.errors import InputError
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "hpccpm_cohort_format"
+_ORDER_KEY = "variable_order"
 _FLAT_CHUNKS = {"name": "default", "separator": "."}
 
 
@@ -44,6 +46,10 @@ def open_cohort(path: Path | str) -> xr.Dataset:
     version = _format_version(path)
     if version is None:
         problem = "is not a cohort store" if path.exists() else "does not exist"
+        for old in path.parent.glob(f".{glob.escape(path.name)}.*.replaced"):
+            raise InputError(
+                f"{path} was being replaced when the program stopped. Rename {old} to get it back."
+            )
         raise InputError(f"{path} {problem}. Make one with `hpccpm ingest` or hpccpm.save_cohort.")
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format {version}, which needs a newer hpccpm. Upgrade it.")
@@ -56,7 +62,8 @@ def open_cohort(path: Path | str) -> xr.Dataset:
             text = variable.values.astype(object)
             variable.values = np.where(text == "", np.nan, text)
     check_cohort(cohort)
-    return cohort
+    order = cohort.attrs.pop(_ORDER_KEY, [])
+    return cohort[list(dict.fromkeys([*(name for name in order if name in cohort), *cohort.variables]))]
 
 
 def _check_chunks(path: Path) -> None:
@@ -87,6 +94,8 @@ def save_cohort(cohort: xr.Dataset, path: Path | str, overwrite: bool = False) -
         if path.exists():
             path.rename(old)
         partial.rename(path)
+        for abandoned in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 32}.partial"):
+            shutil.rmtree(abandoned, ignore_errors=True)
     finally:
         if old.exists() and not path.exists():
             old.rename(path)
@@ -102,7 +111,7 @@ def _storable(cohort: xr.Dataset) -> xr.Dataset:
             rest[name] = variable.copy(data=text.astype(object))
     # A variable that the user assigned may have any name. Those that came escaped keep theirs.
     names = {str(name): "%".join(map(escape, str(name).split("%"))) for name in rest.data_vars}
-    return rest.rename_vars(names)
+    return rest.rename_vars(names).assign_attrs({_ORDER_KEY: ["fc", *names.values()]})
 
 
 def _write(cohort: xr.Dataset, path: Path) -> None:

@@ -1,0 +1,306 @@
+"""`hpccpm.ingest`: find the files, read them on Dask, join the phenotypes, and write the store."""
+
+import inspect
+import json
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, fields, replace
+from pathlib import Path
+from typing import IO, Any
+
+import dask.array
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import hpccpm
+from hpccpm.cohort import schema
+from hpccpm.cohort.atlases import Atlas, load_atlas
+from hpccpm.cohort.build import assemble, find_column
+from hpccpm.cohort.store import check_destination, open_cohort, save_cohort
+from hpccpm.cohort.summary import doubts
+from hpccpm.errors import InputError, some, warn
+from hpccpm.ingestion import observations, phenotypes
+from hpccpm.ingestion.appending import check_same_processing, without_stored
+from hpccpm.ingestion.arrays import Unsettled, open_array
+from hpccpm.ingestion.discovery import find_files, is_image
+from hpccpm.ingestion.ids import id_key, match_ids
+from hpccpm.ingestion.layout import (
+    UnsettledOrientation,
+    check_single,
+    interpret,
+    orientation_from_lengths,
+    stack_parts,
+)
+from hpccpm.ingestion.nodes import line_up
+from hpccpm.ingestion.observations import TRANSFORMS, Entry
+from hpccpm.ingestion.options import Options, several, words
+from hpccpm.ingestion.scans import Scan, attach_sidecars, identify
+from hpccpm.ingestion.workspace import Workspace
+from hpccpm.settings import validated
+
+Note = Callable[[str], None]
+_PROBED_FILES = 64
+
+
+def _takes_options(function: Callable[..., xr.Dataset]) -> Callable[..., xr.Dataset]:
+    """Give the function a keyword, and a line of documentation, for each of `Options`' fields."""
+    Parameter = inspect.Parameter
+    keywords = [
+        Parameter(
+            each.name,
+            Parameter.KEYWORD_ONLY,
+            annotation=each.type,
+            default=Parameter.empty if each.default is MISSING else each.default,
+        )
+        for each in fields(Options)
+    ]
+    signature = inspect.signature(function)
+    function.__signature__ = signature.replace(parameters=[signature.parameters["paths"], *keywords])  # type: ignore[attr-defined]
+    function.__doc__ = inspect.cleandoc(function.__doc__ or "") + "".join(
+        f"\n{each.name}\n    {each.metadata['help']}" for each in fields(Options)
+    )
+    return validated(function)
+
+
+@_takes_options
+def ingest(paths: Sequence[Path | str] | Path | str, **settings: Any) -> xr.Dataset:
+    """Turn matrices, time series or preprocessed images into a cohort store, and return it opened.
+
+    Parameters
+    ----------
+    paths
+        Files, folders or glob patterns.
+    """
+    options = Options(**settings).resolved()
+    notes: list[str] = []
+    note = notes.append
+    store = Path(os.path.abspath(options.output.expanduser()))
+    existing = open_cohort(store) if options.append else None
+    check_destination(store, options.overwrite or options.append)
+    family, site = options.family_column, options.site_column
+    if existing is not None:
+        check_same_processing(existing, options)
+        family, site = family or schema.family_column(existing), site or schema.site_column(existing)
+    tables = phenotypes.read_tables(
+        several(options.phenotypes), words(options.id_column), (family, site), note
+    )
+    columns = pd.DataFrame(columns=list(dict.fromkeys(name for table in tables for name in table.values)))
+    family, site = (name and find_column(columns, name, "The phenotype table") for name in (family, site))
+    atlas = load_atlas(options.atlas, options.nodes) if options.atlas or options.nodes else None
+
+    files, depth, kind = find_files(several(paths), options, atlas.space if atlas else None, note)
+    known = [name for table in tables for name in table.ids.dropna()]
+    scans = attach_sidecars(identify(files, depth, known, options), options)
+    options = _settle_layout(scans, options, atlas, note)
+    names = _subject_names(scans, tables, options, note)
+    if existing is not None:
+        names = without_stored(names, scans, existing, options, note)
+    scans = _check_before_reading(scans, names, tables, options)
+    if not scans:
+        warn(f"{notes[-1]} Nothing was added.")
+        return open_cohort(store)
+
+    workspace = Workspace(store)
+    rows, resumed = workspace.read(scans, options, atlas)
+    entries = [
+        Entry(name, scan, row)
+        for scan, own in zip(scans, rows, strict=True)
+        for row in own
+        if (
+            name := scan.path.name
+            if row.position < 0 and scan.is_stack
+            else names.get((scan.path, scan.subjects[row.position]))
+        )
+    ]
+    reference = schema.node_table(existing) if existing is not None else atlas.nodes if atlas else None
+    entries = observations.usable(entries, options, None if reference is None else len(reference), note)
+    observations.check_repeats(
+        [entry.subject for entry in entries], [entry.scan for entry in entries], options
+    )
+    values = observations.decide_values(entries, options.values)
+    nodes, positions = line_up(observations.count_node_sets(entries), reference, note, existing is not None)
+    groups = observations.group(entries, options.repeats)
+    subjects = pd.Series([group[0].subject for group in groups], dtype=object)
+    table = _phenotype_table(tables, subjects, observations.observation_table(groups, options, note), note)
+
+    record = {
+        "version": hpccpm.__version__,
+        "paths": [os.path.abspath(path) for path in several(paths)],
+        "read": f"{len({entry.scan.path for entry in entries})} {kind}"
+        + f", {resumed} of them in an earlier run" * bool(resumed),
+        "values": TRANSFORMS[values],
+        "atlas": atlas and atlas.name,
+        "atlas_digest": atlas and atlas.digest,
+        "processing": options.processing,
+        "settings": options.changed(
+            "cohort", "choosing files", "file layout", "files beside a run", "leaving out"
+        ),
+        "notes": notes,
+    }
+    history = [*json.loads(existing.attrs.get("ingests", "[]") if existing is not None else "[]"), record]
+    with tempfile.TemporaryFile(dir=workspace.folder) as file:
+        for group in groups:
+            file.write(observations.observation_edges(group, positions, values).astype(np.float32).data)
+        file.flush()
+        fc = _lazy(_RowFile(file, (len(groups), len(nodes) * (len(nodes) - 1) // 2)))
+        if existing is not None:
+            fc, subjects, table = _after_stored(existing, history, fc, subjects, table)
+        cohort = assemble(fc, subjects, table, nodes, family, site, note)
+        # The rows are in a file that only this process has open.
+        with dask.config.set(scheduler="synchronous"):
+            save_cohort(
+                cohort.assign_attrs(ingests=json.dumps(history, default=str)),
+                store,
+                overwrite=options.overwrite or options.append,
+            )
+    workspace.remove()
+    cohort = open_cohort(store)
+    for message in notes + doubts(cohort):
+        if not message.endswith(" subjects."):
+            warn(message)
+    return cohort
+
+
+def _settle_layout(scans: Sequence[Scan], options: Options, atlas: Atlas | None, note: Note) -> Options:
+    """Ask now for whatever only the user can say about the files, unless their lengths settle it."""
+    if any(is_image(scan.path) for scan in scans):
+        if atlas is None or atlas.space is None:
+            raise InputError("Images need an --atlas that is a name, such as shen268, or a label image.")
+        if options.denoise is None and not options.needs_series:
+            note("The images were not denoised. Unless that was done already, choose a --denoise preset.")
+        return options
+    shapes = []
+    for scan in scans[:: -(-len(scans) // _PROBED_FILES)]:
+        try:
+            with open_array(scan.path, options.variable) as stored:
+                if not scan.is_stack:
+                    check_single(stored, options)
+                part = stack_parts(stored, len(scan.subjects), options)[0] if scan.is_stack else None
+                interpret(stored.take(part), stored, options, len(atlas.nodes) if atlas else None)
+            return options
+        except UnsettledOrientation as error:
+            shapes.append(error.shape)
+            question = f"{scan.path}: {error}."
+        except Unsettled as error:
+            raise InputError(f"{scan.path}: {error}.") from None
+        except Exception:  # It will be listed with the other unreadable files.
+            continue
+    if not shapes:
+        return options
+    orientation: Any = orientation_from_lengths(shapes)
+    if orientation is None:
+        raise InputError(question)
+    note(f"The series were read as {orientation}, because their lengths vary along that axis.")
+    return replace(options, orientation=orientation)
+
+
+def _subject_names(
+    scans: Sequence[Scan], tables: Sequence[phenotypes.Table], options: Options, note: Note
+) -> dict[tuple[Path, str], str]:
+    """The cohort's name for each ID in each file: the first table's spelling. Excluded subjects have none."""
+    found = list(dict.fromkeys(name for scan in scans for name in scan.subjects))
+    spelling = match_ids(found, tables[0].ids.dropna(), str(tables[0].path)) if tables else {}
+    listed = {id_key(name) for name in found if name in spelling}
+    for name in found:
+        # sub-01 and sub-1 may be two people only if the table has both.
+        if name not in spelling and id_key(name) in listed:
+            twin = next(other for other in spelling if id_key(other) == id_key(name))
+            raise InputError(
+                f"It is ambiguous whether {name!r} and {twin!r} are one subject. Spell each ID one way."
+            )
+    excluded = match_ids(words(options.exclude), found, "--exclude")
+    if unknown := [name for name in words(options.exclude) if name not in excluded]:
+        raise InputError(f"--exclude names {some(unknown)}, but the files' IDs are {some(found)}.")
+    if excluded:
+        note(f"Left out {len(excluded)} subjects by --exclude: {some(excluded.values(), 20)}.")
+    gone = set(excluded.values())
+    if len(gone) == len(found):
+        raise InputError("--exclude leaves no subject.")
+    return {
+        (scan.path, name): spelling.get(name, name)
+        for scan in scans
+        for name in scan.subjects
+        if name not in gone
+    }
+
+
+def _check_before_reading(
+    scans: Sequence[Scan],
+    names: dict[tuple[Path, str], str],
+    tables: Sequence[phenotypes.Table],
+    options: Options,
+) -> list[Scan]:
+    """The scans still wanted, once their IDs are known to join the tables."""
+    pairs = [
+        (names[scan.path, name], scan)
+        for scan in scans
+        for name in scan.subjects
+        if (scan.path, name) in names
+    ]
+    if pairs:
+        subjects, owners = zip(*pairs, strict=True)
+        labels = pd.DataFrame([scan.labels for scan in owners])
+        if not options.trials and not (options.repeats and owners[0].is_stack):
+            phenotypes.join(tables, pd.Series(subjects, dtype=object), labels, lambda _: None)
+        observations.check_repeats(subjects, owners, options)
+    return list({scan.path: scan for _, scan in pairs}.values())
+
+
+def _phenotype_table(
+    tables: Sequence[phenotypes.Table], subjects: pd.Series, measured: pd.DataFrame, note: Note
+) -> pd.DataFrame:
+    table = phenotypes.join(tables, subjects, measured, note)
+    if tables and tables[0].id_column == "subject":
+        table = table.drop(columns="subject")
+    for name in measured.columns.intersection(table.columns):
+        if name in (*observations.REPEATS, "trial"):
+            table = table.drop(columns=name)
+        else:
+            measured = measured.rename(columns={name: f"{name}_ingest"})
+            note(f"The table has its own {name!r}, so the one from the files is called '{name}_ingest'.")
+    return pd.concat([table, measured], axis=1)
+
+
+def _after_stored(
+    existing: xr.Dataset, history: list[dict[str, Any]], fc: Any, subjects: pd.Series, table: pd.DataFrame
+) -> tuple[Any, pd.Series, pd.DataFrame]:
+    first, latest = history[0], history[-1]
+    if ("statistic" in first["values"]) != ("statistic" in latest["values"]):
+        raise InputError(f"The store holds {first['values']}, but these files give {latest['values']}.")
+    if first["atlas_digest"] and latest["atlas_digest"] not in (None, first["atlas_digest"]):
+        raise InputError(
+            f"The store was made with the atlas {first['atlas']}, which differs from {latest['atlas']}."
+        )
+    old = phenotypes.own_phenotypes(existing)
+    for name in old.columns.intersection(table.columns):
+        table[name] = phenotypes.same_type(table[name], old[name], "the new subjects' table")
+    stored = pd.Series(existing["subject"].values, dtype=object)
+    return (
+        dask.array.concatenate([existing["fc"].chunk(schema.TILE).data, fc]),
+        pd.concat([stored, subjects], ignore_index=True),
+        pd.concat([old, table], ignore_index=True),
+    )
+
+
+class _RowFile:
+    """An (observation, edge) array in a flat file, read by tiles. A memory map would stay resident."""
+
+    dtype, ndim = np.dtype(np.float32), 2
+
+    def __init__(self, file: IO[bytes], shape: tuple[int, int]) -> None:
+        self.file, self.shape = file, shape
+
+    def __getitem__(self, tile: tuple[slice, slice]) -> np.ndarray:
+        rows, columns = (range(*part.indices(size)) for part, size in zip(tile, self.shape, strict=True))
+        values = np.empty((len(rows), len(columns)), self.dtype)
+        for row, into in zip(rows, values, strict=True):
+            os.preadv(
+                self.file.fileno(), [into.data], self.dtype.itemsize * (row * self.shape[1] + columns.start)
+            )
+        return values
+
+
+def _lazy(rows: _RowFile) -> Any:
+    return dask.array.from_array(rows, schema.TILE, name=False, meta=np.empty((0, 0), rows.dtype))
