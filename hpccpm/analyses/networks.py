@@ -84,7 +84,7 @@ def is_result(setting: Any) -> bool:
 
 
 def read_network(setting: Any, cohort: xr.Dataset, variable: str = "common_network") -> Network:
-    """The network that a setting names, over the cohort's edges. `variable` is the one to take of a result."""
+    """The network that a setting names, over the cohort's edges. Of a result, it is `variable`."""
     origin: dict[str, Any] = {}
     if is_result(setting):
         result = read_result(setting)
