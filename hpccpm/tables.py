@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +19,13 @@ MISSING_CODES = (-999, -9999)
 MAX_TABLE_BYTES = 2**30
 _FEW_CATEGORIES = 12
 
-_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
-_COMMA_DECIMAL = r"[+-]?(?:\d*|\d{1,3}(?:\.\d{3})+),\d+(?:[eE][+-]?\d+)?"
-_COMMA_THOUSANDS = r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?"
-_DOT_THOUSANDS = r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+"
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
+_COMMA_DECIMAL = re.compile(r"[+-]?(?:\d*|\d{1,3}(?:\.\d{3})+),\d+(?:[eE][+-]?\d+)?")
+_COMMA_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
+_MISSING_CODE = re.compile(r"-9999?([.,]0+)?")
+_DIGIT_GAP = re.compile(r"(?<=\d)[\s'](?=\d{3}\b)")
+_DOT_DECIMAL = re.compile(r"[+-]?[\d,]*\.\d+(?:[eE][+-]?\d+)?")
+_DOT_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+")
 
 
 def read_text(path: Path) -> str:
@@ -53,6 +57,18 @@ def _split(text: str) -> tuple[dict[int, list[str]], str]:
     return rows, separator
 
 
+def _header_line(rows: dict[int, list[str]]) -> int:
+    """A title fills a cell or two. A header fills most, though not always the index's."""
+    filled = {line: sum(map(bool, row)) for line, row in rows.items()}
+    widest = max(filled.values())
+    for line, below in pairwise(rows):
+        gives_way = filled[below] > filled[line] and not any(map(_NUMBER.fullmatch, rows[below]))
+        is_wide = 2 * filled[line] > widest or (widest == 2 and len(rows[line]) == 2 and not rows[line][0])
+        if is_wide and not gives_way:
+            return line
+    return next(line for line in rows if 2 * filled[line] > widest)
+
+
 def read_cells(path: Path | str) -> pd.DataFrame:
     """A CSV, TSV or Excel table as stripped text, indexed by line number, without titles or empty rows."""
     path = Path(path)
@@ -67,14 +83,9 @@ def read_cells(path: Path | str) -> pd.DataFrame:
     except Exception as error:  # Each spreadsheet engine has its own exceptions.
         raise InputError(f"{path} cannot be read as a table: {error}") from None
     rows = {line: [cell.strip() for cell in row] for line, row in lines.items() if "".join(row).strip()}
-    filled = {line: sum(map(bool, row)) for line, row in rows.items()}
     if len(rows) < 2:
         raise InputError(f"{path} has no rows of data below a header.")
-    widest = max(filled.values())
-    # A title fills a cell or two; a header fills most, though not always the index's or the last.
-    start = next(line for line in rows if 2 * filled[line] > widest or filled[line] == widest - 1 > 1)
-    if widest == 2 and rows[first := next(iter(rows))][0] == "" and len(rows[first]) == 2:
-        start = first
+    start = _header_line(rows)
     header = rows[start]
     body = {line: row for line, row in rows.items() if line > start and row != header}
     if not body:
@@ -102,92 +113,107 @@ def read_table(path: Path | str, text: Collection[str] = ()) -> pd.DataFrame:
     return parse_columns(read_cells(path), str(path), text).reset_index(drop=True)
 
 
-def _as_text(column: pd.Series) -> pd.Series:
-    """Stripped text, or NaN. Whole numbers that a gap has turned into floats lose their `.0`."""
-
-    def spell(value: object) -> object:
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        word = str(value).strip()
-        missing = value is None or word.casefold() in MISSING_WORDS or re.fullmatch(r"-9999?([.,]0+)?", word)
-        return np.nan if missing else word
-
-    spellings = {value: spell(value) for value in column.dropna().unique().tolist()}
-    return column.astype(object).map(spellings).astype(object)
+def _spell(value: object) -> str | None:
+    """Stripped text, or None if missing. Whole numbers that a gap has turned into floats lose their `.0`."""
+    word = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+    return None if word.casefold() in MISSING_WORDS or _MISSING_CODE.fullmatch(word) else word
 
 
-def _decimal_marks(words: pd.Series) -> set[str]:
+def _decimal_marks(words: Iterable[str]) -> set[str]:
     """The marks that can only be decimal marks."""
-    comma = words.str.fullmatch(_COMMA_DECIMAL) & ~words.str.fullmatch(_COMMA_THOUSANDS)
-    dot = words.str.fullmatch(r"[+-]?[\d,]*\.\d+(?:[eE][+-]?\d+)?") & ~words.str.fullmatch(_DOT_THOUSANDS)
-    return {mark for mark, found in ((",", comma), (".", dot)) if found.any()}
+    marks = set()
+    for word in words:
+        if "," in word and _COMMA_DECIMAL.fullmatch(word) and not _COMMA_THOUSANDS.fullmatch(word):
+            marks.add(",")
+        elif "." not in marks and _DOT_DECIMAL.fullmatch(word) and not _DOT_THOUSANDS.fullmatch(word):
+            marks.add(".")
+    return marks
 
 
-def _numbers(words: pd.Series, marks: set[str], where: str) -> pd.Series:
-    """Each word's value, or NaN. `marks` settles whether 1,234 is a little over one or over a thousand."""
-    words = words.str.replace("\N{MINUS SIGN}", "-").str.replace(r"(?<=\d)[\s'](?=\d{3}\b)", "", regex=True)
-    own = _decimal_marks(words)
-    commas, dots = words.str.fullmatch(_COMMA_THOUSANDS), words.str.fullmatch(_DOT_THOUSANDS)
-    marks = own or marks
-    unclear = (commas & (len(marks) != 1)) | (dots & (marks == {","}) & (not own))
-    if unclear.any():
-        raise InputError(
-            f"{where}, row {unclear.idxmax()}: {words[unclear].iloc[0]!r} may have a decimal mark or a "
-            "thousands separator. Save the table with one decimal mark and no thousands separators."
-        )
-    if "," in marks:
-        continental = words.str.fullmatch(_COMMA_DECIMAL) | (dots & (marks == {","}))
-        words = words.mask(continental, words.str.replace(".", "").str.replace(",", "."))
-    else:
-        words = words.mask(commas, words.str.replace(",", ""))
-    return words.where(words.str.fullmatch(_NUMBER)).astype(float)
+def _number(word: str, own: set[str], table: set[str]) -> float | None:
+    """A word's value, NaN if it has none, or None if that is unclear.
+
+    The decimal marks of its own column, or else the table's, settle whether 1,234 is near one or a thousand.
+    """
+    marks = own or table
+    word = _DIGIT_GAP.sub("", word.replace("\N{MINUS SIGN}", "-"))
+    if _COMMA_THOUSANDS.fullmatch(word) and ("." in word or marks != {","}):
+        return float(word.replace(",", "")) if "." in word or marks == {"."} else None
+    if marks == {","} and _DOT_THOUSANDS.fullmatch(word):
+        return None
+    if _COMMA_DECIMAL.fullmatch(word):
+        word = word.replace(".", "").replace(",", ".")
+    return float(word) if _NUMBER.fullmatch(word) and abs(float(word)) < np.inf else np.nan
 
 
 def parse_columns(
     table: pd.DataFrame, source: str, text: Collection[str] = (), note: Callable[[str], None] = warn
 ) -> pd.DataFrame:
     """Mark missing values, and turn each column that is mostly numbers into numbers."""
-    columns, words = {}, {}
+    columns, coded = {}, {}
     for name, column in table.items():
         if name not in text and column.dtype.kind in "biuf":
-            values = column.astype(float).mask(lambda values: values.isin(MISSING_CODES))
-            if np.isinf(values).any():
-                raise InputError(f"{source}, column {name!r}, row {np.isinf(values).idxmax()} is infinite.")
-            columns[name] = (
-                column.astype(np.int64) if column.dtype.kind != "f" and values.notna().all() else values
-            )
-        else:
-            columns[name] = _as_text(column)
-            if name not in text and not isinstance(column.dtype, pd.CategoricalDtype):
-                words[name] = columns[name].dropna()
-    distinct = pd.Series(list(set().union(*words.values())), dtype=object)
-    marks = _decimal_marks(distinct) or ({","} if table.attrs.get("separator") == ";" else set())
-    if marks == {","} and not _decimal_marks(distinct) and not distinct.str.fullmatch(_COMMA_DECIMAL).any():
-        marks = {"."}
-    for name, present in words.items():
-        numbers = _numbers(present, marks, f"{source}, column {name!r}")
-        stray = present[numbers.isna()]
-        if len(present) and 2 * len(stray) >= len(present):
-            spellings = pd.Series(present.unique(), dtype=object)
-            alike = sorted(spellings[spellings.str.casefold().duplicated(keep=False)], key=str.casefold)
-            if alike and len(spellings) <= _FEW_CATEGORIES:
-                note(
-                    f"{source}: column {name!r} has {some(map(repr, alike), 4)}, "
-                    "which count as different values."
-                )
+            columns[name] = _without_missing_codes(column, f"{source}, column {name!r}")
             continue
-        if len(stray):
-            found = some((f"{word!r} (row {row})" for row, word in stray.items()), 3)
-            note(f"{source}: column {name!r} holds numbers, but also {found}. These count as missing.")
-        numbers = numbers.reindex(table.index)
-        whole = numbers.notna().all() and (numbers % 1 == 0).all() and numbers.abs().max() < 2**53
-        columns[name] = numbers.astype(np.int64) if whole else numbers
-    return pd.DataFrame(columns, index=table.index)
+        codes, values = pd.factorize(column.to_numpy(object))
+        words = [*map(_spell, values), None]  # The code of NaN is -1.
+        columns[name] = np.array([word or np.nan for word in words], object)[codes]
+        if name not in text and not isinstance(column.dtype, pd.CategoricalDtype):
+            coded[name] = codes, words, _decimal_marks(filter(None, words))
+    marks = set().union(*(own for *_, own in coded.values()))
+    if not marks and table.attrs.get("separator") == ";":
+        has_commas = any(
+            _COMMA_DECIMAL.fullmatch(word or "") for _, words, _ in coded.values() for word in words
+        )
+        marks = {","} if has_commas else marks
+    for name, (codes, words, own) in coded.items():
+        values = np.array([_number(word, own, marks) if word else np.nan for word in words], object)[codes]
+        spelled = pd.Series(columns[name], table.index, object)
+        numbers = _as_numbers(spelled, values, f"{source}, column {name!r}", note)
+        columns[name] = columns[name] if numbers is None else numbers
+    typed = {name: pd.Series(values, table.index, values.dtype) for name, values in columns.items()}
+    return pd.DataFrame(typed, index=table.index)
+
+
+def _without_missing_codes(column: pd.Series, where: str) -> np.ndarray:
+    values = column.to_numpy(float, na_value=np.nan)
+    if np.isinf(values).any():
+        raise InputError(f"{where}, row {column.index[np.isinf(values).argmax()]} is infinite.")
+    values = np.where(np.isin(values, MISSING_CODES), np.nan, values)
+    return values if column.dtype.kind == "f" or np.isnan(values).any() else column.to_numpy(np.int64)
+
+
+def _as_numbers(
+    words: pd.Series, values: np.ndarray, where: str, note: Callable[[str], None]
+) -> np.ndarray | None:
+    """A column's values, or None if it is mostly words."""
+    unclear = np.array([value is None for value in values], bool)
+    numbers, present = values.astype(float), words.notna().to_numpy()
+    stray = present & np.isnan(numbers) & ~unclear
+    if 2 * stray.sum() >= present.sum() > 0:
+        spellings = words.dropna().unique()
+        cases = Counter(map(str.casefold, spellings))
+        alike = sorted((word for word in spellings if cases[word.casefold()] > 1), key=str.casefold)
+        if alike and len(spellings) <= _FEW_CATEGORIES:
+            note(f"{where} has {some(map(repr, alike), 4)}, which count as different values.")
+        return None
+    if unclear.any():
+        raise InputError(
+            f"{where}, row {words.index[unclear][0]}: "
+            f"{words[unclear].iloc[0]!r} may have a decimal mark or a "
+            "thousands separator. Save the table with one decimal mark and no thousands separators."
+        )
+    if stray.any():
+        found = some((f"{word!r} (row {row})" for row, word in words[stray].items()), 3)
+        note(f"{where} holds numbers, but also {found}. These count as missing.")
+    numbers[np.isin(numbers, MISSING_CODES)] = np.nan
+    whole = (numbers % 1 == 0).all() and (np.abs(numbers) < 2**53).all()
+    return numbers.astype(np.int64) if whole else numbers
 
 
 def _defuse(value: object) -> object:
     is_formula = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r"))
-    return f"'{value}" if is_formula and not re.fullmatch(_NUMBER, str(value)) else value
+    return f"'{value}" if is_formula and not _NUMBER.fullmatch(str(value)) else value
 
 
 def write_table(frame: pd.DataFrame, path: Path | str) -> None:

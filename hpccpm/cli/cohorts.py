@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import hpccpm
-from hpccpm.errors import HpccpmWarning
 from hpccpm.ingestion.options import Options, flag
 
 SIMULATION_OPTIONS = {
@@ -81,10 +80,11 @@ def _argument(annotation: Any) -> dict[str, Any]:
     return {"type": kind, "metavar": {Path: "PATH", str: "TEXT", int: "N", float: "X"}[kind]}
 
 
-def _print_summary(cohort: Any) -> None:
+def _print_summary(cohort: Any) -> str:
     from hpccpm.cohort.summary import describe
 
-    print(describe(cohort))
+    print(summary := describe(cohort))
+    return summary
 
 
 def _simulate(arguments: Namespace) -> None:
@@ -106,10 +106,12 @@ def _ingest(arguments: Namespace) -> None:
         each.name: getattr(arguments, each.name) for each in fields(Options) if each.name in arguments
     }
     cluster = hpccpm.start_cluster(arguments.cluster) if arguments.cluster else nullcontext()
-    with cluster, warnings.catch_warnings():
-        warnings.simplefilter("ignore", HpccpmWarning)  # The summary has them all.
+    with cluster, warnings.catch_warnings(record=True) as caught:
         cohort = hpccpm.ingest(arguments.paths, **settings)
-    _print_summary(cohort)
+    summary = _print_summary(cohort)
+    for warning in caught:
+        if str(warning.message) not in summary:
+            warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
     print(f"\nThe cohort is in {arguments.output}")
 
 

@@ -1,6 +1,5 @@
 """Making a cohort from arrays and tables in memory."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +61,10 @@ def make_cohort(
     if "subject" in table and table["subject"].equals(subjects):
         table = table.drop(columns="subject")
     nodes = None if atlas is None else load_atlas(atlas).nodes
-    return assemble(edges, subjects, table, nodes, family_column, site_column)
+    cohort = assemble(edges, subjects, table, nodes, family_column, site_column)
+    for message in undeclared_groups(cohort):
+        warn(message)
+    return cohort
 
 
 def is_label(column: str) -> bool:
@@ -145,7 +147,6 @@ def assemble(
     nodes: pd.DataFrame | None,
     family_column: str | None,
     site_column: str | None,
-    note: Callable[[str], None] = warn,
     positions: np.ndarray | None = None,
 ) -> xr.Dataset:
     """A cohort from parts that are already clean. `edges` may be lazy, or only those at `positions`."""
@@ -156,16 +157,10 @@ def assemble(
     if "label" not in nodes:
         nodes = nodes.assign(label=np.arange(1, count + 1).astype(str))
     attributes: dict[str, Any] = {"nodes": count}
-    roles = ("family", family_column, schema.looks_like_family), ("site", site_column, schema.looks_like_site)
-    for role, declared, looks_like in roles:
+    for role, declared in ("family_column", family_column), ("site_column", site_column):
         if declared:
-            attributes[f"{role}_column"] = declared = find_column(table, declared, "The phenotype table")
+            attributes[role] = declared = find_column(table, declared, "The phenotype table")
             table = table.assign(**{declared: _one_spelling(table[declared])})
-        elif found := [name for name in table if looks_like(name) and _groups(table[name], subjects)]:
-            note(
-                f"Column {found[0]!r} looks like a {role} but is not declared as one, so analyses will "
-                f"ignore it and may overstate prediction. Give it as {role}_column (--{role}-column)."
-            )
     # Coordinates are what `Dataset.where` leaves alone.
     coordinates = {
         "subject": ("observation", subjects.to_numpy(object)),
@@ -185,6 +180,15 @@ def assemble(
     return cohort
 
 
-def _groups(column: pd.Series, subjects: pd.Series) -> bool:
-    """Whether a column puts some subjects together and others apart."""
-    return 1 < column.nunique() < subjects[column.notna().to_numpy()].nunique()
+def undeclared_groups(cohort: xr.Dataset) -> list[str]:
+    """A sentence for a column that looks like a family, and for one like a site, if none is declared."""
+    table, subjects, found = schema.phenotype_table(cohort), pd.Series(cohort["subject"].values), []
+    for role, looks_like in ("family", schema.looks_like_family), ("site", schema.looks_like_site):
+        for name in () if cohort.attrs.get(f"{role}_column") else filter(looks_like, table):
+            if 1 < table[name].nunique() < subjects[table[name].notna()].nunique():
+                found.append(
+                    f"Column {name!r} looks like a {role} but is not declared as one, so analyses will "
+                    f"ignore it and may overstate prediction. Give it as {role}_column (--{role}-column)."
+                )
+                break
+    return found

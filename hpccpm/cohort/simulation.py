@@ -150,7 +150,8 @@ def simulate(
         table["trait"] = own_trait[person, 0].astype(float)
         table["run"], table["block"] = block // _BLOCKS_PER_RUN + 1, block + 1
         table["condition"] = np.where(block % 2, "threat", "neutral")
-    ids = table.pop("subject")
+    # Cohorts from different seeds are different people, and must not look like the same ones.
+    ids = table.pop("subject").str.replace("sub-", f"sub-s{seed}n" if seed else "sub-")
     cohort = assemble(fc, ids, table, node_table, "family" if families else None, "site" if sites else None)
     return cohort.assign_coords(planted=("edge", planted if effect else np.zeros_like(planted)))
 

@@ -111,7 +111,9 @@ def _storable(cohort: xr.Dataset) -> xr.Dataset:
             rest[name] = variable.copy(data=text.astype(object))
     # A variable that the user assigned may have any name. Those that came escaped keep theirs.
     names = {str(name): "%".join(map(escape, str(name).split("%"))) for name in rest.data_vars}
-    return rest.rename_vars(names).assign_attrs({_ORDER_KEY: ["fc", *names.values()]})
+    return rest.rename_vars(names).assign_attrs(
+        {_ORDER_KEY: ["fc", *(names.get(str(name), name) for name in rest.variables)]}
+    )
 
 
 def _write(cohort: xr.Dataset, path: Path) -> None:

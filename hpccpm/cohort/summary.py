@@ -12,6 +12,7 @@ import xarray as xr
 from scipy import sparse
 
 from hpccpm.cohort import schema
+from hpccpm.cohort.build import undeclared_groups
 from hpccpm.errors import some
 
 MOST_MISSING = 0.2
@@ -26,6 +27,10 @@ class EdgeQuality:
     """(observation, node): whether all of a node's edges are missing."""
     copies: list[list[str]]
     """Groups of subjects with identical connectivity."""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def inspect_edges(cohort: xr.Dataset) -> EdgeQuality:
@@ -44,7 +49,7 @@ def inspect_edges(cohort: xr.Dataset) -> EdgeQuality:
         for digest, row in zip(digests[rows], values, strict=True):
             digest.update(row.data)
     share = gaps.sum(axis=1) / (2 * edges)
-    owners = defaultdict(dict)  # type: ignore[var-annotated]
+    owners: dict[bytes, dict[str, None]] = defaultdict(dict)
     for digest, subject, absent in zip(digests, cohort["subject"].values, share, strict=True):
         if absent < 1:
             owners[digest.digest()][str(subject)] = None
@@ -56,15 +61,15 @@ def inspect_edges(cohort: xr.Dataset) -> EdgeQuality:
 
 def doubts(cohort: xr.Dataset, quality: EdgeQuality | None = None) -> list[str]:
     quality = quality or inspect_edges(cohort)
-    found = []
+    found = undeclared_groups(cohort)
     if quality.copies:
         groups = some((" = ".join(names) for names in quality.copies), 10)
         found.append(f"Identical matrices under different IDs, which would leak between folds: {groups}.")
     if len(sparse_rows := np.flatnonzero(quality.missing_share > MOST_MISSING)):
         names = some(dict.fromkeys(cohort["subject"].values[sparse_rows]), 10)
         found.append(
-            f"{len(sparse_rows)} observations lack over {MOST_MISSING:.0%} of their edges, "
-            f"so analyses leave them out: {names}."
+            f"Over {MOST_MISSING:.0%} of edges are missing in {counted(len(sparse_rows), 'observation')}, "
+            f"which analyses leave out: {names}."
         )
     return found
 
@@ -113,20 +118,21 @@ def describe(cohort: xr.Dataset) -> str:
         facts[title] = f"{table[column].nunique()}, in {column}" if column in table else "none declared"
     if history:
         facts["Read"] = "; then ".join(record["read"] for record in history)
+        facts["Matched"] = "; ".join(tally for record in history for tally in record["matched"]) or "no table"
         facts["Values"] = "; ".join(dict.fromkeys(record["values"] for record in history))
         facts["Atlas"] = history[0]["atlas"] or "none"
         facts["Processing"] = (
             ", ".join(f"{name}={value}" for name, value in history[0]["processing"].items()) or "none"
         )
     facts["Missing edges"] = (
-        f"{quality.missing_share.mean():.2%}, in {(quality.missing_share > 0).sum()} observations"
+        f"{quality.missing_share.mean():.2%}, in {counted((quality.missing_share > 0).sum(), 'observation')}"
     )
     lacking = pd.Series(quality.missing_nodes.sum(axis=0), nodes["label"]).sort_values(
         ascending=False, kind="stable"
     )
     worst = some(f"{label} (in {count})" for label, count in lacking[lacking > 0].items())
     facts["Missing nodes"] = (
-        f"in {quality.missing_nodes.any(axis=1).sum()} observations: {worst}" if worst else "none"
+        f"in {counted(quality.missing_nodes.any(axis=1).sum(), 'observation')}: {worst}" if worst else "none"
     )
     for title, name in ("Motion (mean FD, mm)", "mean_fd"), ("Frames kept", "frames_kept"):
         if name in table and table[name].dtype != object:

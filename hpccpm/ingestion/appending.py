@@ -4,7 +4,9 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from hpccpm.cohort import schema
@@ -12,6 +14,7 @@ from hpccpm.errors import InputError, some
 from hpccpm.ingestion.ids import match_ids
 from hpccpm.ingestion.observations import source_name
 from hpccpm.ingestion.options import Options, flag
+from hpccpm.ingestion.phenotypes import own_phenotypes, same_type
 from hpccpm.ingestion.scans import Scan
 
 
@@ -66,3 +69,21 @@ def without_stored(
             f"{some(dict.fromkeys(present))}."
         )
     return wanted
+
+
+def after_stored(
+    existing: xr.Dataset, history: list[dict[str, Any]], subjects: pd.Series, table: pd.DataFrame
+) -> tuple[pd.Series, pd.DataFrame]:
+    """The stored subjects and phenotypes, followed by the new."""
+    first, latest = history[0], history[-1]
+    if ("statistic" in first["values"]) != ("statistic" in latest["values"]):
+        raise InputError(f"The store holds {first['values']}, but these files give {latest['values']}.")
+    if first["atlas_digest"] and latest["atlas_digest"] not in (None, first["atlas_digest"]):
+        raise InputError(
+            f"The store was made with the atlas {first['atlas']}, which differs from {latest['atlas']}."
+        )
+    old = own_phenotypes(existing)
+    for name in old.columns.intersection(table.columns):
+        table[name] = same_type(table[name], old[name], "the new subjects' table")
+    stored = pd.Series(existing["subject"].values, dtype=object)
+    return pd.concat([stored, subjects], ignore_index=True), pd.concat([old, table], ignore_index=True)

@@ -77,23 +77,15 @@ def open_array(path: Path, variable: str | None = None) -> Iterator[Stored]:
     elif NETMATS.fullmatch(name):
         yield _open_netmats(path)
     else:
-        text = read_numbers(path)
-        is_series = (
-            text.hashed or "node_timeseries" in path.parts or bool(re.search(r"sub-.*_timeseries\.tsv", name))
-        )
-        values, is_series = (
-            text.values,
-            is_series and (text.hashed or text.columns is not None or "sub-" not in name),
-        )
-        yield Stored(
-            values.shape,
-            values.__getitem__,
-            text.rows,
-            text.columns,
-            text.hashed,
-            is_series,
-            _named_values(name),
-        )
+        yield _open_text(path)
+
+
+def _open_text(path: Path) -> Stored:
+    text = read_numbers(path)
+    is_xcpd = text.columns is not None and re.search(r"_(atlas|seg)-.*_timeseries\.tsv$", path.name)
+    is_series = bool(text.hashed or is_xcpd or "node_timeseries" in path.parts)
+    read, declared = text.values.__getitem__, _named_values(path.name)
+    return Stored(text.values.shape, read, text.rows, text.columns, text.hashed, is_series, declared)
 
 
 def _named_values(name: str) -> str | None:
@@ -114,8 +106,6 @@ def _choose(shapes: Mapping[str, Shape], variable: str | None) -> str:
         if variable not in shapes:
             raise InputError(f"it has no numeric array {variable!r}. {suggestion(variable, shapes)}")
         return variable
-    if "Z" in shapes and "DOF" in shapes:
-        return "Z"
     grids = [name for name, shape in shapes.items() if sum(size > 1 for size in shape) > 1]
     candidates = grids or [name for name, shape in shapes.items() if prod(shape) > 1]
     if not candidates:

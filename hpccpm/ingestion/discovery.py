@@ -130,7 +130,7 @@ def find_files(
     if not files:
         filters = " that --include and --ignore allow" if options.include or options.ignore else ""
         raise InputError(f"Found no matrices, series or images{filters} in {some(paths)}.")
-    return files, depth, kind or "files"
+    return files, depth, kind
 
 
 def _by_producer(files: list[Path], options: Options, atlas_space: str | None) -> tuple[str, list[Path]]:

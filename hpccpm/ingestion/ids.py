@@ -104,7 +104,8 @@ def _readings(paths: Sequence[Path], depth: int) -> tuple[list[list[str]], list[
         for up in range(2, depth + 2)
     ]
     for names in levels:
-        lead, tail = _shared_words(names, 1), _shared_words(names, -1)
+        lead = _shared_words(names, 1)
+        tail = max(0, min(_shared_words(names, -1), min(len(name.words) for name in names) - lead - 1))
         longest = min(max(len(name.words) for name in names), 8)
         varies = len({name.text for name in names}) > 1
         # The narrowest comes first: with no table to go by, the ID is what differs between files.
@@ -144,7 +145,7 @@ def ids_in_paths(paths: Sequence[Path], depth: int, known: Iterable[str], patter
         return max(complete, key=lambda reading: len(set(reading)), default=[stem(path) for path in paths])
     best = max(whole, key=matched)
     # Part of a name is tried only where whole names fail, so that 101 is never found in 101-2.
-    readings = whole if 2 * matched(best) >= len(set(best)) and matched(best) > 1 else whole + partial
+    readings = whole if 2 * matched(best) >= len(set(best)) > 1 else whole + partial
     scores = list(map(matched, readings))
     leaders = [reading for reading, score in zip(readings, scores, strict=True) if score == max(scores)]
     for rival in leaders[1:]:

@@ -242,7 +242,8 @@ def _read_nifti(
         inside = [_mask(role, masks, image, options) for role in roles] or [plain.sum(axis=0) > 0]
         regions[name] = np.any(inside, axis=0)
     noise = np.flatnonzero(regions.pop("compcor", []))
-    weights = sparse.vstack([parcels, *(_averaging(inside - 1, 1) for inside in regions.values())], "csr")
+    extra = [_averaging(inside - 1, 1) for inside in regions.values()] + [plain] * bool(options.smoothing)
+    weights = sparse.vstack([parcels, *extra], "csr")
     # Only the voxels that count are converted to float64.
     used = np.union1d(np.flatnonzero(np.bincount(weights.indices)), noise)
     weights, noise = weights[:, used], np.searchsorted(used, noise)
@@ -255,7 +256,9 @@ def _read_nifti(
             voxels = _without_gaps(voxels, masked)
         means[frame], noise_voxels[frame] = weights @ voxels, voxels[noise]
     means = means * float(image.dataobj.slope) + float(image.dataobj.inter)
-    found = dict(zip(regions, means[:, nodes.count :].T, strict=True))
+    if options.smoothing:  # A parcel with no signal of its own must not borrow its neighbours'.
+        means[:, : nodes.count] *= np.ptp(means[:, -nodes.count :], axis=0) > 0
+    found = dict(zip(regions, means[:, nodes.count :].T, strict=False))
     if len(noise):
         found["compcor"] = np.pad(
             _components(noise_voxels[first:], options.compcor or 0), ((first, 0), (0, 0))

@@ -37,7 +37,7 @@ def _plain(name: str) -> str:
 
 def read_beside(path: Path) -> tuple[np.ndarray, list[str] | None]:
     try:
-        table = read_numbers(path)
+        table = read_numbers(path, may_count_frames=False)
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from None
     return table.values, table.columns

@@ -1,8 +1,9 @@
 """From the rows that workers read to observations: who stays, what is transformed, what is averaged."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -50,6 +51,19 @@ class Entry:
         )
 
 
+def make_entries(
+    scans: Sequence[Scan], rows: Sequence[Sequence[Row]], names: Mapping[tuple[Path, str], str]
+) -> list[Entry]:
+    """The rows of the subjects in `names`, and any failure of a whole stack."""
+    found = []
+    for scan, own in zip(scans, rows, strict=True):
+        for row in own:
+            name = names.get((scan.path, scan.subjects[row.position]))
+            if name or row.position < 0:
+                found.append(Entry(name or "", scan, row))
+    return found
+
+
 def _moved_too_much(row: Row, options: Options) -> str | None:
     for limit, measure, sign in (
         ("max_mean_fd", "mean_fd", 1),
@@ -70,7 +84,7 @@ def usable(entries: Sequence[Entry], options: Options, atlas_nodes: int | None, 
     kept = []
     for entry in entries:
         if reason := _moved_too_much(entry.row, options):
-            left_out[f"runs by {reason}"].append(entry.subject + _suffix(entry.scan.labels))
+            left_out[f"by {reason}"].append(entry.subject + _suffix(entry.scan.labels))
         elif entry.row.omitted:
             label = f"{entry.subject}{_suffix(entry.scan.labels)} trial {entry.labels['trial']}"
             left_out[f"trials, as each {entry.row.omitted}"].append(label)

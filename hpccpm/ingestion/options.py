@@ -103,7 +103,7 @@ class Options:
     scrub_after: int = _cleaning("Frames also cut after each of those.", 2)
 
     motion: str | None = _sidecars(
-        "Motion parameters, relative to the run's folder; may use {name}, {subject}, *."
+        "Motion parameters, relative to the run's folder, with any of {name}, {subject} and *; or none."
     )
     motion_format: Literal["spm", "fsl", "hcp"] | None = _sidecars("The program that wrote them.")
     events: str | None = _sidecars("The events table, likewise, or a BIDS folder that holds them all.")

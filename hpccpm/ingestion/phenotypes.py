@@ -9,7 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from hpccpm.cohort import schema
-from hpccpm.cohort.build import assemble, find_column, is_label
+from hpccpm.cohort.build import assemble, find_column, is_label, undeclared_groups
+from hpccpm.cohort.summary import counted
 from hpccpm.errors import InputError, some, warn
 from hpccpm.ingestion.ids import id_key, match_ids
 from hpccpm.ingestion.options import several
@@ -114,21 +115,21 @@ def find_lines(table: Table, subjects: pd.Series, repeats: pd.DataFrame) -> pd.S
     return found
 
 
-def join(tables: Sequence[Table], subjects: pd.Series, repeats: pd.DataFrame, note: Note) -> pd.DataFrame:
-    """One row per observation. Those that a table lacks stay, with its phenotypes missing."""
-    joined = pd.DataFrame(index=subjects.index)
+def join(
+    tables: Sequence[Table], subjects: pd.Series, repeats: pd.DataFrame, note: Note
+) -> tuple[pd.DataFrame, list[str]]:
+    """One row per observation, and how many each table matched. Those that a table lacks stay."""
+    joined, tallies = pd.DataFrame(index=subjects.index), []
     for table in tables:
         lines = find_lines(table, subjects, repeats)
         rows = table.values.reindex(lines).reset_index(drop=True)
         unused = table.ids[~table.ids.isin(rows[table.id_column].dropna())].fillna("(no ID)")
-        summary = f"{table.path.name}: matched {subjects[lines.notna()].nunique()} of {subjects.nunique()} subjects."
-        if lines.isna().any():
-            summary += (
-                f" Unmatched, and kept without its phenotypes: {some(subjects[lines.isna()].unique(), 10)}."
-            )
+        name, matched = table.path.name, subjects[lines.notna()].nunique()
+        tallies.append(f"{matched} of {subjects.nunique()} subjects in {name}")
+        if len(unmatched := subjects[lines.isna()].unique()):
+            note(f"Unmatched in {name}, and kept without its phenotypes: {some(unmatched, 10)}.")
         if len(unused):
-            summary += f" {len(unused)} rows have no connectivity: {some(unused.unique(), 10)}."
-        note(summary)
+            note(f"In {name}, {counted(len(unused), 'row')} matched no file: {some(unused.unique(), 10)}.")
         if table.id_column in joined:
             rows[table.id_column] = joined[table.id_column].fillna(rows[table.id_column])
         for name in rows.columns.intersection(joined.columns):
@@ -142,7 +143,7 @@ def join(tables: Sequence[Table], subjects: pd.Series, repeats: pd.DataFrame, no
                 )
             rows[name] = rows[name].fillna(joined[name])
         joined = pd.concat([joined.drop(columns=rows.columns, errors="ignore"), rows], axis=1)
-    return joined
+    return joined, tallies
 
 
 def set_phenotypes(
@@ -199,9 +200,10 @@ def set_phenotypes(
         schema.node_table(cohort),
         family_column,
         site_column,
-        note,
         cohort["edge"].values,
     )
+    for message in undeclared_groups(edited):
+        note(message)
     extras = {
         name: variable
         for name, variable in cohort.variables.items()

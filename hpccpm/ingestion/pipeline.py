@@ -7,10 +7,8 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, fields, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import dask.array
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -19,10 +17,10 @@ from hpccpm.cohort import schema
 from hpccpm.cohort.atlases import Atlas, load_atlas
 from hpccpm.cohort.build import assemble, find_column
 from hpccpm.cohort.store import check_destination, open_cohort, save_cohort
-from hpccpm.cohort.summary import doubts
+from hpccpm.cohort.summary import counted, doubts
 from hpccpm.errors import InputError, some, warn
 from hpccpm.ingestion import observations, phenotypes
-from hpccpm.ingestion.appending import check_same_processing, without_stored
+from hpccpm.ingestion.appending import after_stored, check_same_processing, without_stored
 from hpccpm.ingestion.arrays import Unsettled, open_array
 from hpccpm.ingestion.discovery import find_files, is_image
 from hpccpm.ingestion.ids import id_key, match_ids
@@ -34,10 +32,10 @@ from hpccpm.ingestion.layout import (
     stack_parts,
 )
 from hpccpm.ingestion.nodes import line_up
-from hpccpm.ingestion.observations import TRANSFORMS, Entry
+from hpccpm.ingestion.observations import TRANSFORMS
 from hpccpm.ingestion.options import Options, several, words
 from hpccpm.ingestion.scans import Scan, attach_sidecars, identify
-from hpccpm.ingestion.workspace import Workspace
+from hpccpm.ingestion.workspace import RowFile, Workspace
 from hpccpm.settings import validated
 
 Note = Callable[[str], None]
@@ -104,16 +102,7 @@ def ingest(paths: Sequence[Path | str] | Path | str, **settings: Any) -> xr.Data
 
     workspace = Workspace(store)
     rows, resumed = workspace.read(scans, options, atlas)
-    entries = [
-        Entry(name, scan, row)
-        for scan, own in zip(scans, rows, strict=True)
-        for row in own
-        if (
-            name := scan.path.name
-            if row.position < 0 and scan.is_stack
-            else names.get((scan.path, scan.subjects[row.position]))
-        )
-    ]
+    entries = observations.make_entries(scans, rows, names)
     reference = schema.node_table(existing) if existing is not None else atlas.nodes if atlas else None
     entries = observations.usable(entries, options, None if reference is None else len(reference), note)
     observations.check_repeats(
@@ -123,13 +112,17 @@ def ingest(paths: Sequence[Path | str] | Path | str, **settings: Any) -> xr.Data
     nodes, positions = line_up(observations.count_node_sets(entries), reference, note, existing is not None)
     groups = observations.group(entries, options.repeats)
     subjects = pd.Series([group[0].subject for group in groups], dtype=object)
-    table = _phenotype_table(tables, subjects, observations.observation_table(groups, options, note), note)
+    measured = observations.observation_table(groups, options, note)
+    table, matched = phenotypes.join(tables, subjects, measured, note)
+    table = _with_measured(table, measured, tables, note)
 
     record = {
         "version": hpccpm.__version__,
         "paths": [os.path.abspath(path) for path in several(paths)],
-        "read": f"{len({entry.scan.path for entry in entries})} {kind}"
+        "read": counted(len({entry.scan.path for entry in entries}), "file")
+        + f" ({kind})" * bool(kind)
         + f", {resumed} of them in an earlier run" * bool(resumed),
+        "matched": matched,
         "values": TRANSFORMS[values],
         "atlas": atlas and atlas.name,
         "atlas_digest": atlas and atlas.digest,
@@ -140,26 +133,21 @@ def ingest(paths: Sequence[Path | str] | Path | str, **settings: Any) -> xr.Data
         "notes": notes,
     }
     history = [*json.loads(existing.attrs.get("ingests", "[]") if existing is not None else "[]"), record]
+    if existing is not None:
+        subjects, table = after_stored(existing, history, subjects, table)
     with tempfile.TemporaryFile(dir=workspace.folder) as file:
-        for group in groups:
-            file.write(observations.observation_edges(group, positions, values).astype(np.float32).data)
-        file.flush()
-        fc = _lazy(_RowFile(file, (len(groups), len(nodes) * (len(nodes) - 1) // 2)))
+        fc = RowFile(file, len(nodes) * (len(nodes) - 1) // 2)
         if existing is not None:
-            fc, subjects, table = _after_stored(existing, history, fc, subjects, table)
-        cohort = assemble(fc, subjects, table, nodes, family, site, note)
-        # The rows are in a file that only this process has open.
-        with dask.config.set(scheduler="synchronous"):
-            save_cohort(
-                cohort.assign_attrs(ingests=json.dumps(history, default=str)),
-                store,
-                overwrite=options.overwrite or options.append,
-            )
+            fc.start_with(existing["fc"].variable)
+        for group in groups:
+            fc.append(observations.observation_edges(group, positions, values))
+        cohort = assemble(fc.variable(), subjects, table, nodes, family, site)
+        cohort.attrs["ingests"] = json.dumps(history, default=str)
+        save_cohort(cohort, store, overwrite=options.overwrite or options.append)
     workspace.remove()
     cohort = open_cohort(store)
     for message in notes + doubts(cohort):
-        if not message.endswith(" subjects."):
-            warn(message)
+        warn(message)
     return cohort
 
 
@@ -202,11 +190,13 @@ def _subject_names(
     """The cohort's name for each ID in each file: the first table's spelling. Excluded subjects have none."""
     found = list(dict.fromkeys(name for scan in scans for name in scan.subjects))
     spelling = match_ids(found, tables[0].ids.dropna(), str(tables[0].path)) if tables else {}
-    listed = {id_key(name) for name in found if name in spelling}
+    if not tables and not scans[0].is_stack:
+        note(f"With no phenotype table to go by, the subjects were taken to be {some(found)}.")
+    first_spelled: dict[str, str] = {}
     for name in found:
         # sub-01 and sub-1 may be two people only if the table has both.
-        if name not in spelling and id_key(name) in listed:
-            twin = next(other for other in spelling if id_key(other) == id_key(name))
+        twin = first_spelled.setdefault(id_key(name), name)
+        if twin != name and not (name in spelling and twin in spelling):
             raise InputError(
                 f"It is ambiguous whether {name!r} and {twin!r} are one subject. Spell each ID one way."
             )
@@ -214,7 +204,7 @@ def _subject_names(
     if unknown := [name for name in words(options.exclude) if name not in excluded]:
         raise InputError(f"--exclude names {some(unknown)}, but the files' IDs are {some(found)}.")
     if excluded:
-        note(f"Left out {len(excluded)} subjects by --exclude: {some(excluded.values(), 20)}.")
+        note(f"Left out {len(excluded)} by --exclude: {some(excluded.values(), 20)}.")
     gone = set(excluded.values())
     if len(gone) == len(found):
         raise InputError("--exclude leaves no subject.")
@@ -248,10 +238,9 @@ def _check_before_reading(
     return list({scan.path: scan for _, scan in pairs}.values())
 
 
-def _phenotype_table(
-    tables: Sequence[phenotypes.Table], subjects: pd.Series, measured: pd.DataFrame, note: Note
+def _with_measured(
+    table: pd.DataFrame, measured: pd.DataFrame, tables: Sequence[phenotypes.Table], note: Note
 ) -> pd.DataFrame:
-    table = phenotypes.join(tables, subjects, measured, note)
     if tables and tables[0].id_column == "subject":
         table = table.drop(columns="subject")
     for name in measured.columns.intersection(table.columns):
@@ -261,46 +250,3 @@ def _phenotype_table(
             measured = measured.rename(columns={name: f"{name}_ingest"})
             note(f"The table has its own {name!r}, so the one from the files is called '{name}_ingest'.")
     return pd.concat([table, measured], axis=1)
-
-
-def _after_stored(
-    existing: xr.Dataset, history: list[dict[str, Any]], fc: Any, subjects: pd.Series, table: pd.DataFrame
-) -> tuple[Any, pd.Series, pd.DataFrame]:
-    first, latest = history[0], history[-1]
-    if ("statistic" in first["values"]) != ("statistic" in latest["values"]):
-        raise InputError(f"The store holds {first['values']}, but these files give {latest['values']}.")
-    if first["atlas_digest"] and latest["atlas_digest"] not in (None, first["atlas_digest"]):
-        raise InputError(
-            f"The store was made with the atlas {first['atlas']}, which differs from {latest['atlas']}."
-        )
-    old = phenotypes.own_phenotypes(existing)
-    for name in old.columns.intersection(table.columns):
-        table[name] = phenotypes.same_type(table[name], old[name], "the new subjects' table")
-    stored = pd.Series(existing["subject"].values, dtype=object)
-    return (
-        dask.array.concatenate([existing["fc"].chunk(schema.TILE).data, fc]),
-        pd.concat([stored, subjects], ignore_index=True),
-        pd.concat([old, table], ignore_index=True),
-    )
-
-
-class _RowFile:
-    """An (observation, edge) array in a flat file, read by tiles. A memory map would stay resident."""
-
-    dtype, ndim = np.dtype(np.float32), 2
-
-    def __init__(self, file: IO[bytes], shape: tuple[int, int]) -> None:
-        self.file, self.shape = file, shape
-
-    def __getitem__(self, tile: tuple[slice, slice]) -> np.ndarray:
-        rows, columns = (range(*part.indices(size)) for part, size in zip(tile, self.shape, strict=True))
-        values = np.empty((len(rows), len(columns)), self.dtype)
-        for row, into in zip(rows, values, strict=True):
-            os.preadv(
-                self.file.fileno(), [into.data], self.dtype.itemsize * (row * self.shape[1] + columns.start)
-            )
-        return values
-
-
-def _lazy(rows: _RowFile) -> Any:
-    return dask.array.from_array(rows, schema.TILE, name=False, meta=np.empty((0, 0), rows.dtype))

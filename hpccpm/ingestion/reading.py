@@ -101,7 +101,7 @@ def _motion(scan: Scan, options: Options) -> Motion | None:
     if "motion" in scan.sidecars:
         return read_motion(scan.sidecars["motion"], options.motion_format)
     for name in "motion", "motion_terms", "scrub", "max_mean_fd", "max_motion":
-        if getattr(options, name):
+        if getattr(options, name) and getattr(options, name) != "none":
             raise InputError(
                 f"{flag(name)} needs its motion parameters, and none were found; point to them with --motion"
             )
@@ -159,7 +159,10 @@ def _from_series(series: Series, scan: Scan, motion: Motion | None, options: Opt
         spaced[~flagged] = series.signals
         series, length = replace(series, signals=spaced), len(flagged)
     if motion and motion.frames != length:
-        raise InputError(f"it has {length} frames, but {motion.path.name} has {motion.frames}")
+        raise InputError(
+            f"it has {length} frames, but {motion.path.name} has {motion.frames}; "
+            "if that is not its motion, give --motion none"
+        )
     run = denoising.clean(series, motion, flagged, options)
     measures = denoising.measure_motion(motion, run.first, series.centre, options) if motion else {}
     measures["frames_kept"] = len(run.frames)

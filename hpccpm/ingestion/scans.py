@@ -122,6 +122,8 @@ class _Folders:
 
 
 def _by_pattern(scan: Scan, role: str, pattern: str) -> Path | None:
+    if pattern == "none":
+        return None
     if role.endswith("mask") and Path(pattern).is_file():
         return Path(pattern).absolute()
     for name, value in ("{name}", stem(scan.path)), ("{subject}", scan.subjects[0]):

@@ -55,10 +55,10 @@ def _is_data(fields: list[str]) -> bool:
     return any(tail) and all(map(_VALUE.fullmatch, tail))
 
 
-def _has_stray_word(fields: list[str]) -> bool:
+def _has_measurements(fields: list[str]) -> bool:
     """Whether a line is mostly measurements, so that it must not be skipped as a title."""
     measurements = sum(bool(field and _VALUE.fullmatch(field) and not field.isdigit()) for field in fields)
-    return 2 * measurements > len(fields) and not _is_data(fields)
+    return 2 * measurements > len(fields)
 
 
 def _is_numbered_header(fields: list[str], below: list[str]) -> bool:
@@ -67,9 +67,8 @@ def _is_numbered_header(fields: list[str], below: list[str]) -> bool:
     if len(labels) < 2 or not all(map(str.isdigit, labels)) or len(set(labels)) < len(labels):
         return False
     consecutive = len(labels) > 2 and np.all(np.diff([int(label) for label in labels]) == 1)
-    return bool(
-        consecutive or (len(labels) > 2 and not all(field.lstrip("-").isdigit() for field in below[1:]))
-    )
+    above_fractions = any(re.search(r"\d[.,e]", field) for field in below[1:])
+    return bool(consecutive or (len(labels) > 2 and above_fractions))
 
 
 def _filled(fields: list[str]) -> int:
@@ -97,10 +96,10 @@ def _find_data(content: bytes) -> tuple[int, str, list[str] | None, list[str]]:
         if _is_data(fields) and 2 * len(fields) > len(sample) and not line.lstrip().startswith("#"):
             if header is not None or line is typical or not _is_numbered_header(fields, sample):
                 return after_header, separator, header, fields
-        elif _has_stray_word(fields):
+        elif _has_measurements(fields) and not line.lstrip().startswith("#"):
             return after_header, separator, header, fields
         fields = _fields(re.sub(r"^\s*[#%] +", "", line), separator)
-        header = fields if 2 * sum(map(bool, fields)) > _filled(sample) > 1 else None
+        header = fields if 2 * sum(map(bool, fields)) > len(sample) else None
         after_header = content.index(b"\n", offset) + 1
     raise InputError(f"it has no row of numbers in its first {_LINES_BEFORE_DATA} lines")
 
@@ -141,7 +140,8 @@ def _split_row_labels(body: bytes, separator: str) -> tuple[list[str], bytes]:
     return labels, b"\n".join(lines)
 
 
-def read_numbers(path: Path) -> TextArray:
+def read_numbers(path: Path, may_count_frames: bool = True) -> TextArray:
+    """With `may_count_frames`, a first column that rises evenly is taken for a time, and left out."""
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError("it is over the limit of 1 GiB for a text file")
     content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
@@ -158,6 +158,8 @@ def read_numbers(path: Path) -> TextArray:
             header = ["", *header]
             if _VALUE.fullmatch(first[0]) and not first[0].isdigit():
                 raise InputError(f"its header has {width - 1} labels, but its first row has {width} values")
+        elif width == 1:
+            header = header if len(header) == 1 else None
         elif len(header) != width:
             raise InputError(f"its header has {len(header)} labels, but its first row has {width} values")
     body: bytes | memoryview = memoryview(content)[start:]
@@ -174,7 +176,7 @@ def read_numbers(path: Path) -> TextArray:
         values = values[~blank]
     if rows is not None and len(rows) != len(values):
         raise InputError("one of its rows has a label but no values; it may be cut short")
-    if rows is None and len(values) > 3 and width > 2 and _counts_up(values[:, 0]):
+    if may_count_frames and rows is None and len(values) > 3 and width > 2 and _counts_up(values[:, 0]):
         values, header = values[:, 1:], header and header[1:]
     hashed = bool(header) and all(label.startswith("#") for label in header or ())
     return TextArray(values, rows, header and [label.lstrip("# ") for label in header], hashed)

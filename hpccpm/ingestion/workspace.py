@@ -11,13 +11,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, Any
 from uuid import uuid4
 
 import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
 
 import hpccpm
 from hpccpm import engine
 from hpccpm.cohort.atlases import Atlas
+from hpccpm.cohort.schema import tiles
 from hpccpm.engine.context import execution
 from hpccpm.errors import InputError
 from hpccpm.files import atomic_file
@@ -126,3 +131,39 @@ def load_edges(row: Row) -> np.ndarray:
     assert row.nodes is not None
     path, offset = row.location
     return np.fromfile(path, "<f4", row.nodes.count * (row.nodes.count - 1) // 2, offset=offset)
+
+
+class RowFile(BackendArray):
+    """A float32 (observation, edge) array that is written by rows and read by tiles.
+
+    A memory map would be shorter, but its pages would count against a batch job's memory.
+    """
+
+    def __init__(self, file: IO[bytes], edges: int) -> None:
+        self.file, self.shape, self.dtype = file, (0, edges), np.dtype(np.float32)
+
+    def _seek(self, row: int, edge: int) -> IO[bytes]:
+        self.file.seek(self.dtype.itemsize * (row * self.shape[1] + edge))
+        return self.file
+
+    def start_with(self, fc: xr.Variable) -> None:
+        for rows, edges in tiles(fc.shape):
+            for row, values in enumerate(fc[rows, edges].values, rows.start):
+                self._seek(row, edges.start).write(np.ascontiguousarray(values, self.dtype).data)
+        self.shape = (fc.shape[0], self.shape[1])
+
+    def append(self, edges: np.ndarray) -> None:
+        self._seek(self.shape[0], 0).write(np.ascontiguousarray(edges, self.dtype).data)
+        self.shape = (self.shape[0] + 1, self.shape[1])
+
+    def _read(self, tile: tuple[slice, slice]) -> np.ndarray:
+        rows, edges = (range(*part.indices(size)) for part, size in zip(tile, self.shape, strict=True))
+        size = self.dtype.itemsize * len(edges)
+        content = b"".join(self._seek(row, edges.start).read(size) for row in rows)
+        return np.frombuffer(content, self.dtype).reshape(len(rows), len(edges))
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._read)
+
+    def variable(self) -> xr.Variable:
+        return xr.Variable(("observation", "edge"), indexing.LazilyIndexedArray(self))
