@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import nibabel
@@ -101,7 +102,7 @@ def text(folder: Path, count: int, number_format: str) -> None:
     compare(folder, f"{count} series, 1,200 x {NODES}, as {number_format}", ours, theirs)
 
 
-def nifti(folder: Path, count: int, smoothing: float) -> None:
+def write_runs(folder: Path, count: int) -> None:
     """Runs like fMRIPrep's: gzipped float32 on the 2 mm MNI grid, zero outside a brain-sized ellipsoid."""
     shape, frames, random = (91, 109, 91), 150, np.random.default_rng(0)
     affine = nibabel.affines.from_matvec(2 * np.eye(3), [-90, -126, -72])
@@ -117,12 +118,17 @@ def nifti(folder: Path, count: int, smoothing: float) -> None:
     image = nibabel.Nifti1Image(values, affine)
     image.header.set_zooms((2, 2, 2, 2))
     image.to_filename(folder / "data/sub-00000.nii.gz")
-    del image, values, noise
     link_copies([folder / "data/sub-00000.nii.gz"], count)
     for number in range(count):
         np.savetxt(
             folder / f"data/rp_sub-{number:05}.txt", random.normal(0, 1e-3, (frames, 6)).cumsum(axis=0)
         )
+
+
+def nifti(folder: Path, count: int, smoothing: float) -> None:
+    # A child's peak memory starts from its parent's, so the parent stays small.
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(write_runs, folder, count).result()
     cleaning = (
         "--detrend",
         "--high-pass",

@@ -30,7 +30,7 @@ class EdgeQuality:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def inspect_edges(cohort: xr.Dataset) -> EdgeQuality:
