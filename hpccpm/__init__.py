@@ -12,6 +12,7 @@ _EXPORTS = {
     "cpm": "hpccpm.analyses.cpm",
     "execution": "hpccpm.engine.context",
     "ingest": "hpccpm.ingestion",
+    "lesion": "hpccpm.analyses.lesion",
     "make_cohort": "hpccpm.cohort.build",
     "open_cohort": "hpccpm.cohort.store",
     "run_job": "hpccpm.job.runner",

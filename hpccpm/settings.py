@@ -5,7 +5,7 @@ Python calls, job files and the reference page all validate against, or read, th
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -69,3 +69,20 @@ def validated(function: Callable[P, R]) -> Callable[P, R]:
         return call(given.pop(first), **validate(settings_model(checked), given))
 
     return checked
+
+
+def inherits(
+    parent: Callable[..., Any], without: Collection[str] = ()
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Give a function that takes `**keywords` the settings of `parent`, as `parent` declares them."""
+
+    def extend(function: Callable[P, R]) -> Callable[P, R]:
+        signature = inspect.signature(function)
+        own = {name: each for name, each in signature.parameters.items() if each.kind is not each.VAR_KEYWORD}
+        inherited = {
+            name: each for name, each in inspect.signature(parent).parameters.items() if name not in without
+        }
+        function.__signature__ = signature.replace(parameters=list((own | inherited).values()))  # type: ignore[attr-defined]
+        return function
+
+    return extend

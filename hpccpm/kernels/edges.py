@@ -24,8 +24,7 @@ class Edges(NamedTuple):
 
 def edge_major(fc: np.ndarray, rows: np.ndarray | None = None) -> Edges:
     """Copy `rows` of an (observation, edge) array, in which NaN is missing."""
-    fc = np.ascontiguousarray(fc, dtype=np.float32).view()
-    fc.flags.writeable = False  # Numba would compile once for each kind of array.
+    fc = _read_only(fc)
     rows = np.arange(len(fc)) if rows is None else np.array(rows, dtype=np.int64)
     values = np.empty((fc.shape[1], len(rows)), np.float32)
     starts = np.zeros(len(values) + 1, np.int64)
@@ -35,13 +34,56 @@ def edge_major(fc: np.ndarray, rows: np.ndarray | None = None) -> Edges:
     return Edges(values, starts, missing_rows)
 
 
-def observation_major(edges: Edges, chosen: np.ndarray) -> np.ndarray:
-    """The `chosen` edges as an (observation, edge) float64 array, with NaN where missing."""
-    values = edges.values[chosen].astype(np.float64)
-    counts = edges.missing_starts[chosen + 1] - edges.missing_starts[chosen]
-    places = np.repeat(edges.missing_starts[chosen + 1] - counts.cumsum(), counts) + np.arange(counts.sum())
-    values[np.repeat(np.arange(len(chosen)), counts), edges.missing_rows[places]] = np.nan
-    return values.T
+def take_edges(edges: Edges, mask: np.ndarray) -> Edges:
+    counts = np.diff(edges.missing_starts)
+    return Edges(
+        edges.values[mask], np.append(0, counts[mask].cumsum()), edges.missing_rows[mask.repeat(counts)]
+    )
+
+
+def count_missing(fc: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of NaN and of infinite edges in each row of an (observation, edge) array."""
+    return _count_missing(_read_only(fc))
+
+
+def _read_only(fc: np.ndarray) -> np.ndarray:
+    """Numba would compile once for each kind of array, so it is given one kind."""
+    fc = np.ascontiguousarray(fc, dtype=np.float32).view()
+    fc.flags.writeable = False
+    return fc
+
+
+@summing_kernel
+def _count_missing(fc: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    missing, infinite = np.zeros(len(fc), np.int64), np.zeros(len(fc), np.int64)
+    for row in range(len(fc)):
+        absent = endless = 0
+        for edge in range(fc.shape[1]):
+            absent += np.isnan(fc[row, edge])
+            endless += abs(fc[row, edge]) == np.float32(np.inf)
+        missing[row], infinite[row] = absent, endless
+    return missing, infinite
+
+
+@summing_kernel
+def imputed_rows(edges: Edges, chosen: np.ndarray, training: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """(chosen edge, row) in float64, where missing values take the mean of the `training` mask's rows."""
+    out, values = np.empty((len(chosen), len(rows))), np.empty(len(training))
+    for index, edge in enumerate(chosen):
+        missing = edges.missing_rows[edges.missing_starts[edge] : edges.missing_starts[edge + 1]]
+        for row in range(len(values)):
+            values[row] = edges.values[edge, row]
+        if len(missing):
+            total, count = 0.0, 0
+            for row in missing:
+                values[row], count = 0.0, count - training[row]
+            for row in range(len(values)):
+                total, count = total + values[row] * training[row], count + training[row]
+            for row in missing:
+                values[row] = total / max(count, 1)
+        for i, row in enumerate(rows):
+            out[index, i] = values[row]
+    return out
 
 
 @summing_kernel

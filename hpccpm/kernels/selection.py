@@ -1,6 +1,5 @@
 """Which edges each training fold selects for each of a block of targets, exactly as float64 would."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,8 +53,13 @@ def critical_r(p: np.ndarray | float, freedom: np.ndarray) -> np.ndarray:
     return np.where(freedom > 1, np.abs(t) / np.sqrt(np.maximum(freedom - 1, 1) + t**2), np.inf)
 
 
-def select(edges: Edges, split: Split, targets: Targets, critical: np.ndarray) -> Selection:
-    """Select edges whose |r| exceeds `critical`, which is (threshold, fold)."""
+def select(
+    edges: Edges, split: Split, targets: Targets, critical: np.ndarray, keep_r: bool = False
+) -> tuple[Selection, np.ndarray]:
+    """Select edges whose |r| exceeds `critical`, which is (threshold, fold).
+
+    With `keep_r`, the second array has that |r| as (entry, fold), and 0 where the edge is not selected.
+    """
     folds = len(split.labels)
     flags = np.zeros(-(-folds // 8) * 8, np.uint8)
     work = _Workspace(*np.zeros((4, folds)), flags, flags.view(np.uint64))
@@ -65,28 +69,25 @@ def select(edges: Edges, split: Split, targets: Targets, critical: np.ndarray) -
         1
     )
     moments = empty_moments(len(screen.rounding), split)
-    entries, bits = _select(
-        edges, split, targets, critical, critical.min(axis=0), peak, screen, moments, work
-    )
-    return sort_entries(entries[:, 0], entries[:, 1], bits, 2 * len(critical) * len(targets.norm))
+    loosest, networks = critical.min(axis=0), 2 * len(critical) * len(targets.norm)
+    entries, bits, r = _select(edges, split, targets, critical, loosest, peak, screen, moments, work, keep_r)
+    selection = sort_entries(entries[:, 0], entries[:, 1], bits, networks)
+    return selection, r[_stable_order(entries[:, 0], networks)] if keep_r else r
+
+
+def _stable_order(network: np.ndarray, networks: int) -> np.ndarray:
+    # NumPy sorts 16-bit keys in linear time.
+    return np.argsort(network.astype(np.min_scalar_type(networks)), kind="stable")
 
 
 def sort_entries(network: np.ndarray, edge: np.ndarray, folds: np.ndarray, networks: int) -> Selection:
-    # NumPy sorts 16-bit keys in linear time.
-    order = np.argsort(network.astype(np.min_scalar_type(networks)), kind="stable")
+    order = _stable_order(network, networks)
     starts = np.append(0, np.bincount(network, minlength=networks).cumsum())
     return Selection(starts, edge.astype(np.int64)[order], folds.take(order, axis=0))
 
 
 def entry_networks(selection: Selection) -> np.ndarray:
     return np.repeat(np.arange(len(selection.starts) - 1), np.diff(selection.starts))
-
-
-def join(selections: Sequence[Selection]) -> Selection:
-    """Combine selections that were made for different folds of one split."""
-    network = np.concatenate([entry_networks(selection) for selection in selections])
-    edge, folds = (np.concatenate(arrays) for arrays in list(zip(*selections, strict=True))[1:])
-    return sort_entries(network, edge, folds, len(selections[0].starts) - 1)
 
 
 def selected(selection: Selection, network: int, folds: int) -> tuple[np.ndarray, np.ndarray]:
@@ -107,10 +108,12 @@ def _select(
     screen: Screen,
     moments: Moments,
     work: _Workspace,
-) -> tuple[np.ndarray, np.ndarray]:
+    keep_r: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     tile, per_edge, count = len(screen.rounding), 2 * len(critical) * len(targets.norm), 0
     entries = np.empty((256 * per_edge, 2), np.int32)
     bits = np.empty((len(entries), len(work.flag_words)), np.uint8)
+    r = np.empty((len(entries), len(loosest) * keep_r))
     for first in range(0, len(edges.values), tile):
         size = min(tile, len(edges.values) - first)
         for slot in range(size):
@@ -120,6 +123,7 @@ def _select(
         for slot in range(size):
             if count + per_edge > len(entries):
                 entries, bits = np.concatenate((entries, entries)), np.concatenate((bits, bits))
+                r = np.concatenate((r, r))
             edge = first + slot
             if moments.total_squares[slot] > 0:
                 missing = edges.missing_rows[edges.missing_starts[edge] : edges.missing_starts[edge + 1]]
@@ -135,11 +139,12 @@ def _select(
                     work,
                     entries[count:],
                     bits[count:],
+                    r[count:],
                 )
                 for entry in range(count, count + added):
                     entries[entry, 1] = edge
                 count += added
-    return entries[:count], bits[:count]
+    return entries[:count], bits[:count], r[:count]
 
 
 @inner_kernel
@@ -178,6 +183,7 @@ def _decide_edge(
     work: _Workspace,
     entries: np.ndarray,
     bits: np.ndarray,
+    r: np.ndarray,
 ) -> int:
     """List the networks that the edge joins. The float32 products decide wherever they leave no doubt."""
     residual, cross, count = moments.residual[slot], work.cross, 0
@@ -188,7 +194,7 @@ def _decide_edge(
         if not screen.margin[target] >= 0:
             continue
         norm, unsure = targets.norm[target], True
-        if not split.layered:
+        if not split.layered and not r.shape[1]:
             for fold in range(len(cross)):
                 cross[fold] = screen.total[target] - screen.products[fold, slot, target]
             unsure = _mark_unsure(work, critical, norm, screen.rounding[slot])
@@ -196,7 +202,7 @@ def _decide_edge(
             training_sums(
                 split, residual, targets.error[target], dot(residual, targets.residual[target]), cross
             )
-            if len(missing) and _mark_unsure(work, critical, norm, 0.0):
+            if len(missing) and _mark_unsure(work, critical, norm, np.inf if r.shape[1] else 0.0):
                 for fold in range(len(cross)):
                     if work.flags[fold]:
                         imputed = _missing_residuals(split, targets, target, missing, fold)
@@ -206,6 +212,8 @@ def _decide_edge(
                 entries[count, 0] = 2 * len(critical) * target + network
                 for byte, word in enumerate(work.flag_words):
                     bits[count, byte] = (word * PACK_BYTES_INTO_BITS) >> np.uint64(56)
+                for fold in range(r.shape[1]):
+                    r[count, fold] = abs(cross[fold]) / (work.norm[fold] * norm[fold]) * work.flags[fold]
                 count += 1
     return count
 

@@ -28,6 +28,8 @@ class Targets(NamedTuple):
     """(target, fold) of the training residuals. Infinite, so that nothing is selected, if zero or fragile."""
     fragile: np.ndarray
     """(target, fold) where nearly all the variance is held out, so that the identity is inexact"""
+    scale: np.ndarray
+    """(target, 1) the norm that was divided out"""
 
 
 def prepare_targets(targets: np.ndarray, split: Split) -> Targets:
@@ -40,7 +42,9 @@ def prepare_targets(targets: np.ndarray, split: Split) -> Targets:
     fragile = moments.squares < FRAGILE * total
     scale = 1 / np.sqrt(np.where(total > 0, total, 1))
     norm = np.sqrt(np.where(fragile | (total == 0), np.inf, moments.squares)) * scale
-    return Targets(moments.residual * scale, error * scale, moments.slope * scale[:, None], norm, fragile)
+    return Targets(
+        moments.residual * scale, error * scale, moments.slope * scale[:, None], norm, fragile, 1 / scale
+    )
 
 
 @kernel
