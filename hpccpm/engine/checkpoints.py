@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -63,8 +64,9 @@ class Checkpoints:
         if not path.exists() or not (blocks := self.finished()):
             return None
         headline = Headline(**json.loads(path.read_text()))
-        null = np.concatenate([arrays[headline.array] for arrays in blocks.values()])[(..., *headline.index)]
-        return headline, float(p_value(np.asarray(headline.observed), null))
+        null = np.concatenate([arrays[headline.array] for arrays in blocks.values()])
+        index: Any = (..., *headline.index)
+        return headline, float(p_value(np.asarray(headline.observed), null[index]))
 
 
 def gaps(finished: list[range], count: int) -> list[range]:

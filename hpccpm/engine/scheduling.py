@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import dask.config
 import dask.threaded
-from dask.base import tokenize
 from dask.system import CPU_COUNT
 
 import hpccpm
@@ -18,6 +17,7 @@ from hpccpm.engine.context import current_execution
 from hpccpm.engine.graph import Graph, Steps, build_graph
 from hpccpm.engine.progress import Progress
 from hpccpm.engine.sharing import Parcel, Shared, share
+from hpccpm.engine.tokens import content_token
 from hpccpm.engine.work import Arrays, Work, plan_blocks
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def _open_checkpoints(work: Work, shared: Shared) -> Checkpoints | None:
     if root is None:
         return None
     # The count is left out of the name, so that asking for more units reuses those there are.
-    token = tokenize(hpccpm.__version__, work.function, work.merge, shared.token, ensure_deterministic=True)
+    token = content_token(hpccpm.__version__, work.function, work.merge, shared.token)
     checkpoints = Checkpoints(Path(root).absolute() / f"{work.name.replace(' ', '-')}-{token}")
     checkpoints.folder.mkdir(parents=True, exist_ok=True)
     if work.headline:

@@ -8,10 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dask.base import tokenize
-
 from hpccpm.engine import staging
 from hpccpm.engine.context import current_execution
+from hpccpm.engine.tokens import content_token
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -45,7 +44,7 @@ class Shared:
 
     @cached_property
     def token(self) -> str:
-        return tokenize(self.data, ensure_deterministic=True)
+        return content_token(self.data)
 
     def send(self, client: "Client") -> Any:
         """A parcel, or the future of one, that the client's workers can open."""

@@ -1,0 +1,5 @@
+import sys
+
+from hpccpm.cli import main
+
+sys.exit(main())
