@@ -144,7 +144,7 @@ def nifti(folder: Path, count: int, smoothing: float) -> None:
     theirs = timed(
         "-c", NIFTI_SCRIPT, folder / "data", folder / "script.npy", folder / "atlas.nii.gz", smoothing
     )
-    compare(folder, f"{count} runs, 91 x 109 x 91 x {frames}, smoothed by {smoothing:g} mm", ours, theirs)
+    compare(folder, f"{count} runs, 91 x 109 x 91 x 150, smoothed by {smoothing:g} mm", ours, theirs)
 
 
 def memory(folder: Path, count: int) -> None:

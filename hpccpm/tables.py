@@ -194,7 +194,12 @@ def _as_numbers(
         spellings = words.dropna().unique()
         cases = Counter(map(str.casefold, spellings))
         alike = sorted((word for word in spellings if cases[word.casefold()] > 1), key=str.casefold)
-        if alike and len(spellings) <= _FEW_CATEGORIES:
+        if (numbers % 1 > 0).sum() > 1:
+            note(
+                f"{where} stays text, because it has measurements but mostly words, "
+                f"such as {words[stray].iloc[0]!r}."
+            )
+        elif alike and len(spellings) <= _FEW_CATEGORIES:
             note(f"{where} has {some(map(repr, alike), 4)}, which count as different values.")
         return None
     if unclear.any():

@@ -20,7 +20,6 @@ LOBES = (
 _EDGE_SD = 0.2
 _FACTORS = 10
 _FACTOR_SHARE = 0.2
-_TRIALS_PER_BLOCK, _BLOCKS_PER_RUN = 2, 2
 
 Count = Annotated[int, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -34,12 +33,16 @@ def simulate(
     effect: Size = 0.25,
     planted_share: Share = 0.005,
     planted_lobe: str | None = None,
+    planted_shared: Share = 1.0,
     sites: Count = 0,
     site_effect: Size = 0.5,
     families: Count = 0,
     heritability: Share = 0.6,
     confound: Size = 0.0,
     trials: Annotated[int, Field(ge=1)] = 1,
+    trials_per_block: Annotated[int, Field(ge=1)] = 2,
+    blocks_per_run: Annotated[int, Field(ge=1)] = 2,
+    condition_effect: Size = 0.0,
     missing: Share = 0.0,
     population: Count | None = None,
 ) -> xr.Dataset:
@@ -59,6 +62,8 @@ def simulate(
         Share of edges in the planted network, half of each sign. The variable `planted` marks them.
     planted_lobe
         Plant only edges that touch this lobe.
+    planted_shared
+        Share of the population's planted edges that this cohort keeps. The rest are drawn afresh.
     sites
         Number of sites, declared in the column `site`.
     site_effect
@@ -71,6 +76,10 @@ def simulate(
         SDs by which `motion` moves both `score` and a tenth of the edges.
     trials
         Observations per subject. Above 1 there are `run`, `block`, `condition` and `trait` columns.
+    trials_per_block, blocks_per_run
+        The task's design. Blocks are `threat` or `neutral`, in random order within each run.
+    condition_effect
+        SDs by which `threat` raises a trial's trait, and with it `score` and the planted edges.
     missing
         Share of each observation's edges that are missing.
     population
@@ -88,7 +97,8 @@ def simulate(
     anatomy = np.random.default_rng([seed if population is None else population, 0])
     random = np.random.default_rng([seed, 1])
     node_table = _node_table(nodes, anatomy)
-    planted = _plant(node_table, planted_share, planted_lobe, anatomy)
+    extras = np.random.default_rng([seed, 2])
+    planted = _plant(node_table, planted_share, planted_lobe, planted_shared, anatomy, extras)
     person = np.repeat(np.arange(subjects), trials)
 
     def heritable(width: int) -> np.ndarray:
@@ -111,6 +121,10 @@ def simulate(
     table = _people(subjects, families, random).iloc[person].reset_index(drop=True)
     own_trait = heritable(1)
     trait = observed(own_trait)[:, 0]
+    if trials > 1:
+        table = table.assign(**_task(subjects, trials, trials_per_block, blocks_per_run, extras))
+        table["trait"] = own_trait[person, 0].astype(float)
+        trait = trait + condition_effect * (table["condition"] == "threat").to_numpy()
     noise = heritable(2)
     score = 0.7 * trait + np.sqrt(0.51) * observed(noise[:, :1])[:, 0]
     liability = (0.8 * own_trait[:, 0] + 0.6 * noise[:, 1])[person]
@@ -145,11 +159,10 @@ def simulate(
     table["score"] = score
     table["diagnosis"] = (liability > np.median(liability)).astype(np.int64)
     table["motion"] = 0.15 + 0.03 * motion
-    if trials > 1:
-        block = np.tile(np.arange(trials) // _TRIALS_PER_BLOCK, subjects)
-        table["trait"] = own_trait[person, 0].astype(float)
-        table["run"], table["block"] = block // _BLOCKS_PER_RUN + 1, block + 1
-        table["condition"] = np.where(block % 2, "threat", "neutral")
+    # Questionnaires: one is skewed, and normal only after a reciprocal.
+    standard = (score - score.mean()) / score.std()
+    table["anxiety"] = np.round(100 / np.maximum(3.75 - 0.7 * standard, 1.5))
+    table["depression"] = np.round(35 + 8 * (0.6 * standard + 0.8 * extras.standard_normal(subjects)[person]))
     # Cohorts from different seeds are different people, and must not look like the same ones.
     ids = table.pop("subject").str.replace("sub-", f"sub-s{seed}n" if seed else "sub-")
     cohort = assemble(fc, ids, table, node_table, "family" if families else None, "site" if sites else None)
@@ -167,7 +180,14 @@ def _node_table(nodes: int, random: np.random.Generator) -> pd.DataFrame:
     return pd.DataFrame({**columns, "x": np.where(right, x, -x), "y": y, "z": z})
 
 
-def _plant(nodes: pd.DataFrame, share: float, lobe: str | None, random: np.random.Generator) -> np.ndarray:
+def _plant(
+    nodes: pd.DataFrame,
+    share: float,
+    lobe: str | None,
+    shared: float,
+    population: np.random.Generator,
+    own: np.random.Generator,
+) -> np.ndarray:
     first, second = np.triu_indices(len(nodes), 1)
     inside = np.ones(len(nodes), bool) if lobe is None else (nodes["lobe"] == lobe).to_numpy()
     if not inside.any():
@@ -175,10 +195,27 @@ def _plant(nodes: pd.DataFrame, share: float, lobe: str | None, random: np.rando
     allowed = np.flatnonzero(inside[first] | inside[second])
     # A small atlas still gets a network that can be found.
     size = max(round(share * len(first)), min(20, len(first) // 3)) if share else 0
-    chosen = random.permutation(allowed)[:size]
+    common, others = np.split(population.permutation(allowed), [size])
+    kept = round(shared * len(common))
+    chosen = np.r_[common[:kept], own.permutation(others)[: len(common) - kept]]
     planted = np.zeros(len(first), np.int8)
     planted[chosen[::2]], planted[chosen[1::2]] = 1, -1
     return planted
+
+
+def _task(
+    subjects: int, trials: int, per_block: int, per_run: int, random: np.random.Generator
+) -> dict[str, np.ndarray]:
+    block = np.arange(trials) // per_block
+    runs = block[-1] // per_run + 1
+    balanced = (np.arange(subjects * runs * per_run) % 2).reshape(subjects, runs, per_run)
+    threat = random.permuted(balanced, axis=2).reshape(subjects, -1)[:, block].ravel()
+    block = np.tile(block, subjects)
+    return {
+        "run": block // per_run + 1,
+        "block": block + 1,
+        "condition": np.where(threat, "threat", "neutral"),
+    }
 
 
 def _people(subjects: int, families: int, random: np.random.Generator) -> pd.DataFrame:

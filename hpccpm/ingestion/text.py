@@ -93,10 +93,11 @@ def _find_data(content: bytes) -> tuple[int, str, list[str] | None, list[str]]:
     header, after_header = None, 0
     for offset, line in lines.items():
         fields = _fields(line, separator)
-        if _is_data(fields) and 2 * len(fields) > len(sample) and not line.lstrip().startswith("#"):
+        is_comment = line.lstrip().startswith(("# ", "% "))
+        if _is_data(fields) and 2 * len(fields) > len(sample) and not is_comment:
             if header is not None or line is typical or not _is_numbered_header(fields, sample):
                 return after_header, separator, header, fields
-        elif _has_measurements(fields) and not line.lstrip().startswith("#"):
+        elif _has_measurements(fields) and not is_comment:
             return after_header, separator, header, fields
         fields = _fields(re.sub(r"^\s*[#%] +", "", line), separator)
         header = fields if 2 * sum(map(bool, fields)) > len(sample) else None
@@ -122,7 +123,10 @@ def _parse(
         )
     word = _fields(after, separator)[0][:30]
     if outcome == numbers.MIXED_MARKS:
-        raise InputError(f"line {line}: {word!r} mixes decimal commas with decimal points; use one of them")
+        raise InputError(
+            f"line {line}: numbers have both commas and points; "
+            "use one decimal mark and no thousands separators"
+        )
     raise InputError(f"line {line}: {word!r} is not a number")
 
 
@@ -146,7 +150,7 @@ def read_numbers(path: Path, may_count_frames: bool = True) -> TextArray:
         raise InputError("it is over the limit of 1 GiB for a text file")
     content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
     if not content.endswith(b"\n"):
-        content += b"\n"
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") + b"\n"
     try:
         start, separator, header, first = _find_data(content)
     except UnicodeDecodeError:
@@ -164,10 +168,11 @@ def read_numbers(path: Path, may_count_frames: bool = True) -> TextArray:
             raise InputError(f"its header has {len(header)} labels, but its first row has {width} values")
     body: bytes | memoryview = memoryview(content)[start:]
     rows = None
-    if width > 1 and (not _VALUE.fullmatch(first[0]) or (header and _INDEX_NAME.fullmatch(header[0]))):
+    has_index = header and _INDEX_NAME.fullmatch(header[0])
+    if width > 1 and (has_index or not _VALUE.fullmatch(first[0])):
         rows, body = _split_row_labels(bytes(body), separator)
         width, header = width - 1, header and header[1:]
-        if not header and 2 * sum(bool(_VALUE.fullmatch(label)) for label in rows) > len(rows):
+        if not has_index and 2 * sum(bool(_VALUE.fullmatch(label)) for label in rows) > len(rows):
             raise InputError(f"its first row starts with {first[0][:30]!r}, which is not a number")
     values, blank = _parse(body, separator, width, first_line=content.count(b"\n", 0, start) + 1)
     # In a matrix, an empty row is a missing node.

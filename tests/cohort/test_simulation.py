@@ -57,3 +57,25 @@ def test_cohorts_of_one_population_share_their_network_but_not_their_subjects():
 def test_impossible_settings_are_refused(keywords):
     with pytest.raises(InputError):
         simulate(**keywords)
+
+
+def test_a_cohort_keeps_the_asked_share_of_its_populations_network():
+    whole, part = (
+        simulate(3, 60, seed=4, population=0, planted_shared=share).planted.values for share in (1, 0.5)
+    )
+    assert np.abs(part).sum() == np.abs(whole).sum() == 2 * (part * whole).sum()
+
+
+def test_threat_raises_the_score_and_the_planted_edges():
+    cohort = simulate(100, 20, trials=24, trials_per_block=3, blocks_per_run=4, condition_effect=1)
+    strength = cohort.fc.values @ cohort.planted.values
+    threat = cohort.condition.values == "threat"
+    assert cohort.score[threat].mean() - cohort.score[~threat].mean() == pytest.approx(0.7, abs=0.1)
+    assert strength[threat].mean() - strength[~threat].mean() == pytest.approx(20 * 0.25 * 0.2, abs=0.15)
+    assert 0.3 < threat[::24].mean() < 0.7
+
+
+def test_anxiety_is_skewed_until_its_reciprocal_is_taken():
+    cohort = simulate(2000, 4)
+    assert stats.skew(cohort.anxiety) > 0.7 > 0.2 > abs(stats.skew(1 / cohort.anxiety))
+    assert stats.pearsonr(cohort.depression, cohort.score).statistic == pytest.approx(0.6, abs=0.05)
