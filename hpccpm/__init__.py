@@ -9,6 +9,11 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "CPMRegressor": "hpccpm.estimators.cpm_regressor",
     "InputError": "hpccpm.errors",
+    "SparseLogisticRegression": "hpccpm.estimators.sparse_logistic_regression",
+    "anatomy": "hpccpm.analyses.anatomy",
+    "apply_classifier": "hpccpm.analyses.classifier_transfer",
+    "classify": "hpccpm.analyses.classify",
+    "compare": "hpccpm.analyses.compare",
     "cpm": "hpccpm.analyses.cpm",
     "execution": "hpccpm.engine.context",
     "ingest": "hpccpm.ingestion",
@@ -19,7 +24,10 @@ _EXPORTS = {
     "save_cohort": "hpccpm.cohort.store",
     "set_phenotypes": "hpccpm.ingestion.phenotypes",
     "simulate": "hpccpm.cohort.simulation",
+    "stability": "hpccpm.analyses.stability",
     "start_cluster": "hpccpm.clusters",
+    "strength": "hpccpm.analyses.strength",
+    "transfer": "hpccpm.analyses.transfer",
 }
 __all__ = sorted(_EXPORTS)
 

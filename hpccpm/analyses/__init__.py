@@ -10,8 +10,15 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _MODULES = {
+    "anatomy": "anatomy",
+    "apply_classifier": "classifier_transfer",
+    "classify": "classify",
+    "compare": "compare",
     "cpm": "cpm",
     "lesion": "lesion",
+    "stability": "stability",
+    "strength": "strength",
+    "transfer": "transfer",
 }
 
 

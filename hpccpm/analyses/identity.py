@@ -1,10 +1,12 @@
-"""Recognising a scan that appears in two cohorts under different IDs."""
+"""Recognising, in another cohort, the scans and the families that a network was selected on."""
 
 import numpy as np
 import xarray as xr
 from scipy.stats import rankdata
 
-PROBE = "probe"
+from hpccpm.cohort.schema import family_column, phenotype
+
+PROBE, FAMILY_ID = "probe", "family_id"
 _EDGES = 96
 _FEWEST_EDGES = 32
 _AGREEMENT = 0.998
@@ -12,11 +14,25 @@ _AGREEMENT = 0.998
 _ROWS_AT_ONCE = 1024
 
 
-def connectivity_probe(cohort: xr.Dataset) -> xr.DataArray:
-    """Each observation's ranks over a few edges, which neither rounding nor Fisher's transform alters.
+def identifiers(cohort: xr.Dataset, rows: np.ndarray) -> dict[str, xr.Variable]:
+    """The variables that a result keeps, beside `subject`, so that its observations can be recognised."""
+    probe = connectivity_probe(cohort).isel(observation=rows)
+    return {
+        PROBE: probe.variable,
+        "probe_edge": probe["probe_edge"].variable,
+        FAMILY_ID: xr.Variable("observation", family_ids(cohort)[rows]),
+    }
 
-    A result stores this as `probe(observation, probe_edge)`.
-    """
+
+def family_ids(cohort: xr.Dataset) -> np.ndarray:
+    """Each observation's declared family as text, which is empty where there is none."""
+    if (column := family_column(cohort)) is None:
+        return np.full(cohort.sizes["observation"], "", object)
+    return phenotype(cohort, column).map(str, na_action="ignore").fillna("").to_numpy(object)
+
+
+def connectivity_probe(cohort: xr.Dataset) -> xr.DataArray:
+    """Each observation's ranks over a few edges, which neither rounding nor Fisher's transform alters."""
     count = cohort.sizes["edge"]
     columns = np.sort(np.random.default_rng(0).choice(count, min(count, _EDGES), replace=False))
     ranks = _ranks(cohort["fc"].variable[:, columns].values).astype(np.float32)

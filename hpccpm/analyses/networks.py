@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from pydantic import PlainValidator
 
-from hpccpm.analyses.identity import PROBE, same_connectivity
+from hpccpm.analyses.identity import FAMILY_ID, PROBE, family_ids, same_connectivity
 from hpccpm.analyses.masks import SIGNS, all_edges, check_labels, read_masks, read_one_sign
 from hpccpm.cohort.schema import edge_nodes, node_table
 from hpccpm.errors import InputError, some
@@ -52,6 +52,7 @@ class Network:
     target: str | None = None
     probe: xr.DataArray | None = None
     """What those subjects' scans are recognised by."""
+    families: np.ndarray = field(default_factory=lambda: np.empty(0, object))
     absent: int = 0
     """How many of its edges the cohort does not hold."""
 
@@ -75,6 +76,21 @@ def read_result(source: xr.Dataset | str | Path) -> xr.Dataset:
     if "analysis" not in result.attrs:
         raise InputError(f"{name} is not the result of an analysis. Give what hpccpm.cpm returned or wrote.")
     return result.load()
+
+
+def target_name(result: xr.Dataset) -> str | None:
+    """The result's target, which may have been chosen from several with `.sel`."""
+    return str(result["target"].item()) if "target" in result.coords else result.attrs.get("target")
+
+
+def one_target(result: xr.Dataset, target: str | None) -> xr.Dataset:
+    """Of a result for several targets, the part for this one."""
+    if "target" not in result.dims:
+        return result
+    names = list(result["target"].values)
+    if len(names) > 1 and target not in names:
+        raise InputError(f"The result has several targets ({some(names)}). Name one of them as `target`.")
+    return result.sel(target=target if len(names) > 1 else names[0])
 
 
 def is_result(setting: Any) -> bool:
@@ -126,9 +142,15 @@ def refuse_circular(
         ids[row]: ids[row] if by_id[row] else f"{ids[row]} (the same scan as {network.subjects[twin[row]]})"
         for row in np.flatnonzero(by_id | (twin >= 0))
     }
+    whom = ""
+    if not shared and cohort is not None and not separate_ids:
+        families = {id_key(family) for family in network.families if family}
+        pairs = zip(ids, family_ids(cohort), strict=True)
+        shared = {subject: subject for subject, family in pairs if id_key(family) in families}
+        whom = "relatives of "
     if not shared:
         return []
-    found = f"selected on {len(shared):,} of the {len(set(ids)):,} subjects"
+    found = f"selected on {whom}{len(shared):,} of the {len(set(ids)):,} subjects"
     if allow_circular:
         return [f"Circular: the network was {found} scored here, so scores and p-values overstate it."]
     advice = "Leave them out, or set allow_circular to describe the fit without testing it."
@@ -175,5 +197,9 @@ def _from_result(result: xr.Dataset, cohort: xr.Dataset, variable: str) -> np.nd
 
 
 def _origin(result: xr.Dataset) -> dict[str, Any]:
-    subjects = result["subject"].values.astype(object)
-    return {"subjects": subjects, "target": result.attrs.get("target"), "probe": result.get(PROBE)}
+    return {
+        "subjects": result["subject"].values.astype(object),
+        "target": target_name(result),
+        "probe": result.get(PROBE),
+        "families": np.asarray(result.get(FAMILY_ID, []), object),
+    }

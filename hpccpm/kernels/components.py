@@ -1,12 +1,10 @@
-"""How often folds select each edge, and the connected components that the stable edges form."""
+"""Connected components among the edges that many folds select."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from hpccpm.kernels.compilation import kernel
-from hpccpm.kernels.selection import Selection, entry_networks, sort_entries
 
 HEIGHTS = 10
 """Threshold-free cluster enhancement (TFCE) sums sqrt(extent) x height^2 x step over heights 0.1, ..., 1."""
@@ -24,35 +22,8 @@ class Tally(NamedTuple):
 
     starts: np.ndarray
     edge: np.ndarray
-    count: np.ndarray
+    votes: np.ndarray
     """(entry) the folds that select it, over all repeats"""
-
-
-def tally(selections: Sequence[Selection], edges: int) -> Tally:
-    """Add up selections of the same networks, one for each repeat."""
-    network = np.concatenate([entry_networks(selection) for selection in selections])
-    edge = np.concatenate([selection.edge for selection in selections])
-    count = np.concatenate(
-        [np.unpackbits(selection.folds, axis=1).sum(axis=1, dtype=np.int64) for selection in selections]
-    )
-    starts, edge, count = sort_entries(network, edge, count, len(selections[0].starts) - 1)
-    size = _merge_repeats(starts, edge, count, np.full(edges, -1))
-    return Tally(starts, edge[:size], count[:size])
-
-
-@kernel
-def _merge_repeats(starts: np.ndarray, edge: np.ndarray, count: np.ndarray, place: np.ndarray) -> int:
-    size = 0
-    for network in range(len(starts) - 1):
-        start, starts[network] = starts[network], size
-        for entry in range(start, starts[network + 1]):
-            if place[edge[entry]] >= starts[network]:
-                count[place[edge[entry]]] += count[entry]
-            else:
-                place[edge[entry]], edge[size], count[size] = size, edge[entry], count[entry]
-                size += 1
-    starts[-1] = size
-    return size
 
 
 @kernel
@@ -67,7 +38,7 @@ def _root(parent: np.ndarray, node: int) -> int:
 def _components(
     graph: Graph, edge: np.ndarray, count: np.ndarray, least: int, root: np.ndarray, extent: np.ndarray
 ) -> None:
-    """Among entries counted `least` times or more, give each a node that names its component, and its size."""
+    """Give each entry counted at least `least` times a node that names its component, and its size."""
     parent, size = np.arange(graph.nodes), np.zeros(graph.nodes, np.int64)
     for entry in range(len(edge)):
         if count[entry] >= least:
@@ -90,7 +61,7 @@ def measure_components(
     enhanced = np.zeros(len(counts.edge))
     for network in range(len(counts.starts) - 1):
         own = slice(counts.starts[network], counts.starts[network + 1])
-        edge, count, sizes, score = counts.edge[own], counts.count[own], extent[own], enhanced[own]
+        edge, count, sizes, score = counts.edge[own], counts.votes[own], extent[own], enhanced[own]
         for step in range(1, HEIGHTS + 1):
             _components(graph, edge, count, -(-step * folds // HEIGHTS), root[own], sizes)
             for entry in range(len(edge)):
