@@ -7,13 +7,16 @@ import shutil
 import warnings
 from math import ceil, prod
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 import zarr
+from xarray.backends import ZarrBackendEntrypoint
 
+from hpccpm.cohort.chunks import ChunkReader, is_plain, lazy_variable
 from hpccpm.cohort.schema import TILE, check_cohort, escape, tiles
 from hpccpm.errors import InputError
 
@@ -53,8 +56,14 @@ def open_cohort(path: Path | str) -> xr.Dataset:
         raise InputError(f"{path} {problem}. Make one with `hpccpm ingest` or hpccpm.save_cohort.")
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format {version}, which needs a newer hpccpm. Upgrade it.")
-    _check_chunks(path)
-    cohort = xr.open_dataset(path.absolute(), engine="zarr", chunks=None)
+    arrays = (json.loads((path / "zarr.json").read_bytes()).get("consolidated_metadata") or {}).get(
+        "metadata", {}
+    )
+    _check_chunks(path, arrays)
+    cohort = xr.open_dataset(path.absolute(), engine=ZarrBackendEntrypoint, chunks=None)
+    if is_plain(arrays.get("fc", {})):
+        fc = cohort["fc"].variable
+        cohort["fc"] = lazy_variable(ChunkReader(path.absolute() / "fc", fc.shape, fc.encoding["chunks"]))
     for name, variable in cohort.variables.items():
         if name == "fc" or name in cohort.indexes:
             continue
@@ -66,16 +75,19 @@ def open_cohort(path: Path | str) -> xr.Dataset:
     return cohort[list(dict.fromkeys([*(name for name in order if name in cohort), *cohort.variables]))]
 
 
-def _check_chunks(path: Path) -> None:
+def _check_chunks(path: Path, arrays: dict[str, Any]) -> None:
     """Zarr reads an absent chunk as missing values, which would hide an interrupted copy."""
-    metadata = json.loads((path / "zarr.json").read_bytes()).get("consolidated_metadata") or {}
-    for name, array in metadata.get("metadata", {}).items():
+    for name, array in arrays.items():
         if array["chunk_key_encoding"]["configuration"]["separator"] != ".":
             continue  # Written by another program, which may leave empty chunks out.
         chunk = array["chunk_grid"]["configuration"]["chunk_shape"]
         expected = prod(ceil(size / step) for size, step in zip(array["shape"], chunk, strict=True))
         sizes = [file.stat().st_size for file in (path / name).glob("c*")]
-        if len(sizes) < expected or not all(sizes) or (name == "fc" and min(sizes) < 4 * prod(chunk)):
+        if (
+            len(sizes) < expected
+            or not all(sizes)
+            or (name == "fc" and is_plain(array) and min(sizes) < 4 * prod(chunk))
+        ):
             raise InputError(f"{path} is damaged: part of {name!r} is gone. Copy or ingest it again.")
 
 

@@ -3,8 +3,8 @@
 import glob
 import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -17,7 +17,7 @@ IDENTITY = ("sub", "ses", "task", "acq", "dir", "run")
 _DATA = re.compile(r"\.(1d|csv|tsv|txt|dat|npy|npz|mat|nii|nii\.gz)$", re.I)
 _NOT_DATA = re.compile(
     r"^(readme|license|changes|participants\.|subjectids|rp_|movement_|~\$)"
-    r"|(^|[_-])(confounds|regressors|motion|moest|outliers|events|scans|sessions|mask|dseg|probseg|t[12]w|boldref|sbref)[_.]"
+    r"|(^|_|desc-)(confounds|regressors|motion|moest|outliers|events|scans|sessions|mask|dseg|probseg|t[12]w|boldref|sbref)[_.]"
     r"|\.(dlabel|dscalar|pscalar)\.nii$",
     re.I,
 )
@@ -120,7 +120,8 @@ def find_files(
             and not any(_mentions(near, text) for text in words(options.ignore))
         )
 
-    kind, files = _by_producer(list(filter(wanted, walked)), options, atlas_space)
+    candidates = list(filter(wanted, walked))
+    kind, files = _by_producer(candidates, options, atlas_space)
     if not kind:
         files = [file for file in files if not _NOT_DATA.search(file.name)]
         files = _one_format(
@@ -130,7 +131,14 @@ def find_files(
     if not files:
         filters = " that --include and --ignore allow" if options.include or options.ignore else ""
         raise InputError(f"Found no matrices, series or images{filters} in {some(paths)}.")
+    if kind and (bare := sorted(_subject_folders(candidates) - _subject_folders(files))):
+        note(f"These subjects have files, but none of the {kind} that were read: {some(bare, 20)}.")
     return files, depth, kind
+
+
+def _subject_folders(files: list[Path]) -> set[str]:
+    pattern = re.compile(r"/(sub-[^/]+(?=/)|[^/]+(?=/MNINonLinear/))")
+    return {name for parent in {file.parent for file in files} for name in pattern.findall(f"{parent}/")}
 
 
 def _by_producer(files: list[Path], options: Options, atlas_space: str | None) -> tuple[str, list[Path]]:
@@ -140,20 +148,17 @@ def _by_producer(files: list[Path], options: Options, atlas_space: str | None) -
         if holds in ("volume", "surface") and holds != (atlas_space or "volume"):
             continue
         if chosen := [file for file in files if re.search(pattern, file.as_posix())]:
-            if holds != "matrix" or "XCP-D" in name or "CONN" in name or len(chosen) == 1:
-                _check_one_dimensionality(name, chosen)
-                return name, chosen
-            found = some(f"{file.parent.name}/{file.name}" for file in chosen)
-            raise InputError(f"Found several kinds of netmats: {found}. Choose one with --include.")
+            if name == "HCP netmats":
+                _check_one({f"{file.parent.name}/{file.name}" for file in chosen}, "kinds of netmats")
+            elif name == "HCP node series":
+                _check_one({file.parent.name for file in chosen}, "parcellations")
+            return name, chosen
     return "", files
 
 
-def _check_one_dimensionality(name: str, files: list[Path]) -> None:
-    folders = sorted({file.parent.name for file in files})
-    if name == "HCP node series" and len(folders) > 1:
-        raise InputError(
-            f"Found series from several parcellations: {some(folders)}. Choose one with --include."
-        )
+def _check_one(found: Collection[str], what: str) -> None:
+    if len(found) > 1:
+        raise InputError(f"Found several {what}: {some(sorted(found), 12)}. Choose one with --include.")
 
 
 def _one_format(files: list[Path], note: Callable[[str], None]) -> list[Path]:
@@ -180,16 +185,13 @@ def _one_version(files: list[Path], options: Options, note: Callable[[str], None
         is_image(file) and found.get("space", "T1w") not in ("T1w", "anat") for file, found in named.items()
     ):
         drop(lambda found: found.get("space", "T1w") in ("T1w", "anat", "func", "boldref"))
-    versions: dict[str, Counter[str]] = defaultdict(Counter)
+    versions: dict[str, set[str]] = defaultdict(set)
     for file in files:
         for key, value in named.get(file, {}).items():
             if key in ("atlas", "seg", "space", "res", "den", "desc", "stat", "measure", "echo"):
-                versions[key][f"{key}-{value}"] += 1
+                versions[key].add(f"{key}-{value}")
     for key, seen in versions.items():
-        if len(seen) > 1:
-            raise InputError(
-                f"The files differ in {key}: {some(sorted(seen), 12)}. Choose one with --include."
-            )
+        _check_one(seen, f"values of {key}")
 
     def scan(found: dict[str, str]) -> tuple[str | None, ...]:
         return tuple(found.get(key) for key in IDENTITY[:4])

@@ -139,7 +139,7 @@ def interpret(
     size = min(array.shape)
     square = array.shape[0] == array.shape[1]
     corner = array[: min(size, 8), : min(size, 8)]
-    if not stored.is_series:
+    if not stored.is_series or (square and _is_symmetric(corner) and _is_symmetric(array)):
         same_labels = _names_nodes(stored.rows) and _names_nodes(stored.columns)
         if square and (stored.values or same_labels or not options.orientation or _is_symmetric(array)):
             return _matrix(array, stored)

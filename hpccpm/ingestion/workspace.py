@@ -22,6 +22,7 @@ from xarray.core import indexing
 import hpccpm
 from hpccpm import engine
 from hpccpm.cohort.atlases import Atlas
+from hpccpm.cohort.chunks import lazy_variable
 from hpccpm.cohort.schema import tiles
 from hpccpm.engine.context import execution
 from hpccpm.errors import InputError
@@ -166,4 +167,4 @@ class RowFile(BackendArray):
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._read)
 
     def variable(self) -> xr.Variable:
-        return xr.Variable(("observation", "edge"), indexing.LazilyIndexedArray(self))
+        return lazy_variable(self)

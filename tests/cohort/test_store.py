@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hpccpm import InputError, make_cohort, open_cohort, save_cohort, simulate
 from hpccpm.cohort import schema, store
@@ -84,6 +86,33 @@ def test_a_lost_chunk_is_not_read_as_missing_values(saved, chunk):
     (saved / chunk).unlink()
     with pytest.raises(InputError, match="damaged"):
         open_cohort(saved)
+
+
+@pytest.fixture(scope="module")
+def tiled(tmp_path_factory):
+    """A store of 3 x 4 small chunks, and what plain xarray reads from it."""
+    path = tmp_path_factory.mktemp("tiled") / "cohort.zarr"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "TILE", 4)
+        save_cohort(simulate(10, 6), path)
+    return open_cohort(path), xr.open_zarr(path).load()
+
+
+SLICES = st.slices(10).filter(lambda part: range(10)[part] and range(15)[part])
+SELECTIONS = SLICES | st.integers(-10, 9) | st.lists(st.integers(0, 9), max_size=12)
+
+
+@given(SELECTIONS, SELECTIONS)
+def test_any_selection_reads_what_zarr_reads(tiled, rows, edges):
+    ours, plain = (cohort.fc.variable.copy(deep=False)[rows, edges] for cohort in tiled)
+    np.testing.assert_array_equal(ours.values, plain.values, strict=True)
+
+
+def test_edges_of_a_replaced_store_never_meet_the_old_phenotypes(saved):
+    old = open_cohort(saved)
+    save_cohort(simulate(6, 70, seed=1), saved, overwrite=True)
+    with pytest.raises(InputError, match="changed since it was opened"):
+        old.fc.load()
 
 
 def test_a_newer_format_is_refused(saved):

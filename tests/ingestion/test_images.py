@@ -159,10 +159,12 @@ def test_an_fmriprep_folder_gives_its_template_space_runs(ingest, data, atlas, s
         save(data / f"{start}_{other}.nii.gz", bold(1, 5))
     write(run.with_name(run.name.replace("nii.gz", "json")), '{"RepetitionTime": 1.5}')
     shutil.copyfile(source, data / f"{start}_desc-confounds_timeseries.tsv")
+    save(data / "sub-02/anat/sub-02_desc-preproc_T1w.nii.gz", bold(1, 1))
     columns = confounds[["X", "Y", "Z", "RotX", "RotY", "RotZ", "GlobalSignal"]].to_numpy()
     expected = clean(parcel_means(run, atlas), confounds=columns, detrend=True, low_pass=0.1, t_r=1.5)
     cohort = ingest(atlas=atlas, motion_terms=6, global_signal=True, detrend=True, low_pass=0.1)
     assert_edges(cohort, [z(expected)])
+    assert "none of the fMRIPrep images that were read: sub-02" in notes(cohort)
     assert cohort.mean_fd.item() == pytest.approx(confounds["FramewiseDisplacement"].mean())
 
 

@@ -168,6 +168,11 @@ def test_a_bad_matrix_is_named_and_dropped_only_on_request(ingest, data, text, m
     assert "sub-1.tsv" in notes(cohort)
 
 
+def test_a_matrix_under_an_abide_header_is_not_correlated_again(ingest, data):
+    write_all(data, [table(correlation(0), [f"#{node}" for node in range(1, 7)])])
+    assert_edges(ingest(), EXPECTED[:1])
+
+
 def test_an_infinite_sample_is_refused(ingest, data):
     signals = series(0)
     signals[4, 2] = -np.inf
