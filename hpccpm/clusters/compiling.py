@@ -28,16 +28,22 @@ def cache_folder(last_resort: Path) -> Path:
     return last_resort
 
 
-@cache
 def take_turns_compiling(last_resort: Path) -> None:
     """Call before the kernels are imported."""
-    from numba.core import config, event
+    from numba.core import config
 
     folder = cache_folder(last_resort)
     if folder == last_resort:
         os.environ["NUMBA_CACHE_DIR"] = str(folder)
         config.reload_config()
-    lock = FileLock(folder / "compiling.lock")
+    _lock_while_compiling(folder)
+
+
+@cache
+def _lock_while_compiling(folder: Path) -> None:
+    from numba.core import event
+
+    lock = FileLock(folder / "compiling.lock", mode=0o666)
 
     class Turns(event.Listener):
         """Numba holds its compiler lock from looking in the cache until it has saved what it compiled."""

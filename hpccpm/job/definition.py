@@ -87,6 +87,8 @@ def parse_job(written: dict[str, Any], path: Path) -> Job:
         if not isinstance(output, str):
             raise InputError(f"output={output!r} is not valid: it should be a folder's path, in quotes.")
         folder = _absolute(output, base)
+        if (folder / "zarr.json").exists() and str(keys.get("analysis")).lower() != INGEST:
+            raise InputError(f"output={output!r} is a Zarr store. Name a folder of its own for the results.")
         if "steps" in keys:
             steps = list(_parse_steps(keys.pop("steps"), keys, base, folder))
         else:

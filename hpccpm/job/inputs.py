@@ -55,7 +55,7 @@ class Inputs:
 
     def _cohort_path(self, key: str, source: EarlierStep | File) -> Path | None:
         if isinstance(source, File):
-            return source.path if key == "cohort" else None
+            return source.path if key.endswith("cohort") else None
         step = self.steps[source.name]
         return step.store if step.analysis == INGEST else None
 

@@ -68,7 +68,7 @@ def run_job(
         stack.enter_context(execution(observers=(*current_execution().observers, tracker)))
         results = {}
         for step in job.steps:
-            tracker.note(step=step.name)
+            tracker.note(step=step.name, work=None, checkpoints=None)
             with step.located():
                 results[step.name or ""] = _run_step(step, inputs, overwrite)
     return results if job.steps[0].name else results[""]

@@ -91,10 +91,10 @@ def _interim_p_value(folder: str | None) -> dict[str, Any]:
 def describe_status(status: dict[str, Any]) -> str:
     job = f" (SLURM job {status['driver_job']})" if status["driver_job"] else ""
     lines = [f"State: {status['state']}{job}"]
-    active = status["state"] in ACTIVE
-    if status["step"] and status["state"] != "finished":
+    active, finished = status["state"] in ACTIVE, status["state"] == "finished"
+    if status["step"] and not finished:
         lines.append(f"Step: {status['step']}")
-    if status["work"]:
+    if status["work"] and not finished:
         lines.append(
             f"Done: {status['done']:,} of {status['total']:,} {status['work']} "
             f"({status['blocks_done']:,} of this run's {status['blocks']:,} blocks)"
@@ -102,7 +102,7 @@ def describe_status(status: dict[str, Any]) -> str:
     if status["seconds_left"] is not None:
         lines.append(f"Time remaining: {timedelta(seconds=round(status['seconds_left']))}")
     if status["p_value"] is not None:
-        so_far = "" if status["done"] == status["total"] else " so far"
+        so_far = "" if finished else " so far"
         lines.append(f"p-value{so_far}: {status['p_value']:.3g} ({status['statistic']})")
     if active and status["workers_wanted"]:
         lines.append(f"Workers: {status['workers'] or 0} of {status['workers_wanted']} connected")
@@ -116,7 +116,6 @@ def describe_status(status: dict[str, Any]) -> str:
     if not active and status["jobs"]:
         lines.append(f"{len(status['jobs'])} worker jobs are still queued. `hpccpm cancel` removes them.")
     if not active:
-        finished = status["state"] == "finished"
         lines.append(f"Results: {status['output']}" if finished else "Run or submit the job again to resume.")
     return "\n".join(lines)
 

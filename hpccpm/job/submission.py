@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from hpccpm.clusters import slurm
+from hpccpm.clusters.compiling import take_turns_compiling
 from hpccpm.clusters.config import Allocation, Cluster, load_cluster
 from hpccpm.clusters.workspace import Workspace, make_private
 from hpccpm.files import atomic_file
@@ -30,6 +31,7 @@ def submit_job(job: Job, cluster: Cluster, *, overwrite: bool) -> None:
                 print(f"{job.output} is already up to date, so nothing was submitted.")
                 return
             print("Checking the job. The first time, compiling adds about a minute.", flush=True)
+            take_turns_compiling(workspace.spare_cache)
             advice = Trial(config, thorough=False).run(pending, inputs, overwrite).advice()
         make_private(workspace.logs)
         slurm.cancel_all(workspace.names.worker, patience=0)

@@ -58,6 +58,9 @@ class Tracker:
         if 0 < progress.resumed < count:
             print(f"Resuming: {progress.resumed:,} of {count:,} {name} are done.", file=sys.stderr)
 
+        if progress.work.headline and progress.checkpoints:
+            self.state["checkpoints"] = str(progress.checkpoints)
+
         def write() -> None:
             if progress.blocks_done:
                 self.state["idle_restarts"] = 0
@@ -68,7 +71,6 @@ class Tracker:
                 blocks_done=progress.blocks_done,
                 blocks=progress.blocks,
                 seconds_left=progress.seconds_left,
-                checkpoints=progress.checkpoints and str(progress.checkpoints),
                 workers=self.count_workers(),
             )
 

@@ -55,10 +55,22 @@ class Trial:
                 continue
             with step.located():
                 self._try(step, inputs, overwrite)
-                if wanted and step.name not in inputs.unsaved and step.keys.get("permutations"):
-                    Trial(self.config, thorough=False)._try(step, inputs, overwrite, permutations=0)
+                cut_short = step.name not in inputs.unsaved and step.keys.get("permutations")
+                if cut_short and (wanted or not self._known_large):
+                    self._try_without_null(step, inputs, overwrite)
             missing -= inputs.unsaved.keys()
         return self
+
+    @property
+    def _known_large(self) -> bool:
+        return not self.thorough and self.total > SMALL_JOB_CORE_SECONDS
+
+    def _try_without_null(self, step: Step, inputs: Inputs, overwrite: bool) -> None:
+        """Reach the work that follows the permutations, and a result for later steps to use."""
+        rest = Trial(self.config, self.thorough)
+        rest._try(step, inputs, overwrite, permutations=0)
+        self.core_seconds = self.core_seconds | rest.core_seconds | self.core_seconds
+        self.unmeasured = list(dict.fromkeys(self.unmeasured + rest.unmeasured))
 
     def _try(self, step: Step, inputs: Inputs, overwrite: bool, **changes: Any) -> None:
         observers = (lambda progress: self._time(step, progress),)
@@ -74,8 +86,7 @@ class Trial:
     def _time(self, step: Step, progress: Progress) -> Iterator[Callable[[], None]]:
         work = progress.work
         label = f"{work.count:,} {work.name}" + (f" of step {step.name}" if step.name else "")
-        known_large = not self.thorough and self.total > SMALL_JOB_CORE_SECONDS
-        if known_large or not progress.blocks:
+        if self._known_large or not progress.blocks:
             self.unmeasured.append(label)
             raise Enough
         before, started = _memory(), time.monotonic()

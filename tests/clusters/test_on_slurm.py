@@ -17,7 +17,7 @@ from filelock import FileLock
 import hpccpm
 from hpccpm.clusters import slurm
 from hpccpm.clusters.workspace import Workspace
-from hpccpm.job.claim import read_state
+from hpccpm.job.claim import is_claimed, read_state
 from tests import block_gate
 from tests.commands import (
     assert_same_result,
@@ -104,7 +104,7 @@ class Run:
         self.wait(lambda: len(self.gate.computed()) >= target)
 
     def ending(self):
-        wait_for(lambda: not self.queue())
+        wait_for(lambda: not self.queue() and not is_claimed(self.workspace))
         return status(self.output)
 
     def finish(self, repeated=()):
@@ -273,6 +273,7 @@ def test_ingest_and_an_analysis_of_its_cohort_are_submitted_as_one_job(run, shar
         "paths": [str(abide / "rois_cc200")],
         "phenotypes": str(abide / "Phenotypic_V1_0b_preprocessed1.csv"),
         "id_column": "FILE_ID",
+        "site_column": "SITE_ID",
     }
     settings = {"target": "AGE_AT_SCAN", "cv": 4, "permutations": 40}
     job, *cluster = run.files()

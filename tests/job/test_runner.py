@@ -149,6 +149,7 @@ def test_a_run_stopped_while_moving_files_into_place_is_completed_by_the_next(
 def test_a_mistaken_job_leaves_nothing_behind_to_block_the_corrected_one(job, tmp_path):
     assert "Did you mean 'score'?" in refusal("run", job(target="scroe", output="runs/out"))
     assert not (tmp_path / "runs").exists()
+    assert "is a Zarr store" in refusal("run", job(output="cohort.zarr"))
     assert "No job has run" in refusal("status", tmp_path / "runs")
 
 
@@ -185,6 +186,6 @@ def test_the_null_is_the_same_after_cancel_sigkill_and_resuming(job, cohort, tmp
     assert status(out)["state"] == "cancelled"
 
     finished = sum(len(range(*block["units"])) for block in gate.computed())
-    assert computed_by(job(permutations=300)) == {"permutations": 300 - finished}
+    assert computed_by(job(permutations=300))["permutations"] == 300 - finished
     assert not gate.repeated()
     assert_same_result(saved_result(out), hpccpm.cpm(cohort, target="score", cv=5, permutations=300))
