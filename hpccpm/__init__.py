@@ -11,15 +11,18 @@ _EXPORTS = {
     "InputError": "hpccpm.errors",
     "SparseLogisticRegression": "hpccpm.estimators.sparse_logistic_regression",
     "anatomy": "hpccpm.analyses.anatomy",
+    "anova": "hpccpm.analyses.anova",
     "apply_classifier": "hpccpm.analyses.classifier_transfer",
     "classify": "hpccpm.analyses.classify",
     "compare": "hpccpm.analyses.compare",
+    "contrast": "hpccpm.analyses.contrast",
     "cpm": "hpccpm.analyses.cpm",
     "execution": "hpccpm.engine.context",
     "ingest": "hpccpm.ingestion",
     "lesion": "hpccpm.analyses.lesion",
     "make_cohort": "hpccpm.cohort.build",
     "open_cohort": "hpccpm.cohort.store",
+    "overlap": "hpccpm.analyses.overlap",
     "run_job": "hpccpm.job.runner",
     "save_cohort": "hpccpm.cohort.store",
     "set_phenotypes": "hpccpm.ingestion.phenotypes",
@@ -28,6 +31,7 @@ _EXPORTS = {
     "start_cluster": "hpccpm.clusters",
     "strength": "hpccpm.analyses.strength",
     "transfer": "hpccpm.analyses.transfer",
+    "trials": "hpccpm.analyses.trials",
 }
 __all__ = sorted(_EXPORTS)
 

@@ -11,14 +11,18 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "anatomy": "anatomy",
+    "anova": "anova",
     "apply_classifier": "classifier_transfer",
     "classify": "classify",
     "compare": "compare",
+    "contrast": "contrast",
     "cpm": "cpm",
     "lesion": "lesion",
+    "overlap": "overlap",
     "stability": "stability",
     "strength": "strength",
     "transfer": "transfer",
+    "trials": "trials",
 }
 
 
