@@ -11,7 +11,7 @@ from toolz import partition_all
 from hpccpm.engine.checkpoints import Checkpoints
 from hpccpm.engine.sharing import Parcel
 from hpccpm.engine.threads import single_threaded_blas
-from hpccpm.engine.work import Arrays, Work
+from hpccpm.engine.work import Arrays, Work, cut
 
 BLOCKS_PER_COLLECTOR = 32
 
@@ -35,19 +35,21 @@ class Steps:
     def block(self, parcel: Parcel, units: range, *parts: Any) -> Arrays:
         if arrays := self.saved(units):
             return arrays
-        data = parcel.open()
+        data, calls = parcel.open(), [units] if parts else cut(units, self.work.block_size)
         with single_threaded_blas():
-            if self.work.merge is None:
-                arrays = self.work.function(data, units)
-            else:
-                results = list(parts) or [None] * self.work.parts
-                for part, result in enumerate(results):
-                    if result is None:
-                        results[part] = self.work.function(data, units, part)
-                arrays = self.work.merge(data, units, results)
+            arrays = self.work.reduce([self._compute(data, call, parts) for call in calls])
         if self.checkpoints:
             self.checkpoints.save(units, arrays)
         return arrays
+
+    def _compute(self, data: Any, units: range, parts: tuple[Any, ...]) -> Arrays:
+        if self.work.merge is None:
+            return self.work.function(data, units)
+        results = [
+            self.work.function(data, units, part) if result is None else result
+            for part, result in enumerate(parts or [None] * self.work.parts)
+        ]
+        return self.work.merge(data, units, results)
 
     def collect(self, *blocks: Arrays) -> Arrays:
         return self.work.reduce(blocks)
@@ -58,11 +60,12 @@ class Graph:
     tasks: dict[Any, Any] = field(default_factory=dict)
     blocks: dict[Any, range] = field(default_factory=dict)
     collectors: dict[Any, range] = field(default_factory=dict)
+    checkpointed: bool = False
 
 
 def build_graph(steps: Steps, plan: list[list[range]], parcel: Any) -> Graph:
     """`plan` holds runs of adjacent blocks. A key's first word is what the dashboard shows."""
-    graph, work, run_id = Graph(), steps.work, uuid4().hex
+    graph, work, run_id = Graph(checkpointed=steps.checkpoints is not None), steps.work, uuid4().hex
     label = work.name.replace(" ", "_")
 
     def add(name: str, place: tuple[Hashable, ...], function: Any, *arguments: Any) -> Any:

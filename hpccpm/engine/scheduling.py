@@ -100,7 +100,7 @@ def _on_cluster(graph: Graph, client: "Client", report: Report) -> list[Arrays]:
     keys = [*graph.blocks, *graph.collectors]
     waiting = dict(zip(keys, client.get(graph.tasks, keys, sync=False), strict=True))
     ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    results = {}
+    results, held = {}, []
     try:
         for future in waiting.values():
             future.add_done_callback(ended.put)
@@ -117,9 +117,15 @@ def _on_cluster(graph: Graph, client: "Client", report: Report) -> list[Arrays]:
                     # Its worker has just died. Observers must keep running while Dask repeats it.
                     future.add_done_callback(ended.put)
                     continue
-            waiting.pop(future.key).release()
+            del waiting[future.key]
+            # The dashboard's bars forget released tasks. Held ones are repeated if their worker dies,
+            # which costs nothing only where they have checkpoints.
+            if graph.checkpointed and future.key in graph.collectors:
+                held.append(future)
+            else:
+                future.release()
             report(graph.blocks.get(future.key))
     finally:
-        if waiting and client.status == "running":
-            client.cancel(list(waiting.values()))
+        if (waiting or held) and client.status == "running":
+            client.cancel([*waiting.values(), *held])
     return [results[key] for key in graph.collectors]

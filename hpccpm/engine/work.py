@@ -10,6 +10,9 @@ import numpy as np
 
 Arrays = dict[str, np.ndarray]
 
+CORES_PER_CALL = 128
+"""On more cores than this, a task makes several calls, so that the scheduler and the disk keep up."""
+
 
 def concatenate(blocks: Sequence[Arrays]) -> Arrays:
     """Join blocks along their first axis, except that arrays named `total_*` are added up."""
@@ -44,7 +47,7 @@ class Work:
     function: Callable[..., Any]
     """`function(data, units: range) -> Arrays`. It travels in the task graph, so binds nothing large."""
     block_size: int
-    """The most units that one task should take."""
+    """The most units that one call of `function` should take."""
     smallest_block: int = 1
     """Below this many units a task's fixed cost outweighs the use of another core."""
     reduce: Callable[[Sequence[Arrays]], Arrays] = concatenate
@@ -59,11 +62,14 @@ def plan_blocks(work: Work, gaps: Sequence[range], cores: int, block_size: int |
     total = sum(map(len, gaps))
     if block_size is None and total:
         lanes = ceil(cores / work.parts)
-        rounds = ceil(total / (work.block_size * lanes))
-        block_size = min(work.block_size, max(work.smallest_block, ceil(total / (rounds * lanes))))
-    plan = []
-    for gap in gaps:
-        count = ceil(len(gap) / (block_size or 1))
-        bounds = [gap.start + len(gap) * block // count for block in range(count + 1)]
-        plan.append([range(start, stop) for start, stop in pairwise(bounds)])
-    return plan
+        largest = work.block_size * (ceil(cores / CORES_PER_CALL) if work.parts == 1 else 1)
+        rounds = ceil(total / (largest * lanes))
+        block_size = min(largest, max(work.smallest_block, ceil(total / (rounds * lanes))))
+    return [cut(gap, block_size or 1) for gap in gaps]
+
+
+def cut(units: range, size: int) -> list[range]:
+    """Near-equal ranges of at most `size` units."""
+    count = ceil(len(units) / size)
+    bounds = [units.start + len(units) * piece // count for piece in range(count + 1)]
+    return [range(start, stop) for start, stop in pairwise(bounds)]

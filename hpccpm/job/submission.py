@@ -50,8 +50,7 @@ def submit_job(job: Job, cluster: Cluster, *, overwrite: bool) -> None:
     workers = "nodes" if isinstance(config, Allocation) else "worker jobs"
     print(
         *advice,
-        f"Submitted job {job_id}, which will use {config.workers} {workers} of {config.cores} cores. "
-        "You can log out.",
+        f"Submitted job {job_id} ({workers}: {config.workers}, cores each: {config.cores}). You can log out.",
         f"  Progress and dashboard: hpccpm status {folder}",
         f"  To stop it: hpccpm cancel {folder}",
         f"  Log: {workspace.log('driver', job_id)}",

@@ -89,15 +89,15 @@ class Trial:
         if self._known_large or not progress.blocks:
             self.unmeasured.append(label)
             raise Enough
-        before, started = _memory(), time.monotonic()
+        before = _memory()
         earlier = self.core_seconds.get(label, 0.0)
 
-        with _compile_clock() as compiling, self._peak() as peak:
+        with _stopwatch() as elapsed, self._peak() as peak:
 
             def update() -> None:
                 if not progress.computed:
                     return
-                spent = time.monotonic() - started - compiling()
+                spent = elapsed()
                 projected = spent * (work.count - progress.resumed) / progress.computed
                 self.core_seconds[label] = earlier + projected
                 self.held, self.per_thread = max(self.held, before), max(self.per_thread, peak[0] - before)
@@ -167,9 +167,20 @@ def _memory() -> int:
 
 
 @contextmanager
-def _compile_clock() -> Iterator[Callable[[], float]]:
-    """Seconds spent so far on compiling or loading kernels, which a long run pays only once."""
+def _stopwatch() -> Iterator[Callable[[], float]]:
+    """CPU seconds, since login nodes are busy, without the compiling that a long run pays for only once."""
     from numba.core import event
 
-    with event.install_listener("numba:compiler_lock", event.TimingListener()) as listener:
-        yield lambda: listener.duration if listener.done else 0.0
+    class Stopwatch(event.Listener):
+        started, depth = time.process_time(), 0
+
+        def on_start(self, _: Any) -> None:
+            self.started -= 0 if self.depth else time.process_time()
+            self.depth += 1
+
+        def on_end(self, _: Any) -> None:
+            self.depth -= 1
+            self.started += 0 if self.depth else time.process_time()
+
+    with event.install_listener("numba:compiler_lock", Stopwatch()) as stopwatch:
+        yield lambda: time.process_time() - stopwatch.started

@@ -9,6 +9,7 @@ from distributed import Client
 import hpccpm
 from hpccpm import engine
 from hpccpm.engine.checkpoints import Checkpoints
+from hpccpm.engine.work import plan_blocks
 
 COMPUTED = []
 LOOPBACK = {
@@ -89,6 +90,21 @@ def test_units_come_back_in_order_whole_or_in_parts_and_errors_reach_the_caller(
 
     with pytest.raises(hpccpm.InputError, match="cannot be read"):
         engine.run(replace(WORK, function=fail), TABLE)
+
+
+def call_sizes(table, units):
+    return {"size": np.array([len(units)])}
+
+
+def test_a_wide_cluster_gets_fewer_longer_tasks_whose_calls_stay_within_the_block_size():
+    work = replace(WORK, function=call_sizes, count=7 * 8 * 3000)
+    assert [len(plan_blocks(work, [range(work.count)], cores, None)[0]) for cores in (2, 1000)] == [
+        24000,
+        3000,
+    ]
+    with hpccpm.execution(block_size=50):
+        sizes = engine.run(replace(work, count=100), TABLE)["size"]
+    assert (sizes.max(), sizes.sum()) == (7, 100)
 
 
 def test_raising_the_count_computes_only_the_new_units(tmp_path):
