@@ -11,7 +11,7 @@ import numpy as np
 from hpccpm import engine
 from hpccpm.analyses.classification_confounds import Confounds
 from hpccpm.analyses.classification_scores import METRICS, ClassScorer, headline
-from hpccpm.analyses.cpm_study import _add_by_name as add_by_name
+from hpccpm.analyses.cpm_study import add_by_name
 from hpccpm.kernels import slr
 from hpccpm.kernels.edges import Edges, imputed_rows
 from hpccpm.kernels.method import Method
@@ -232,6 +232,8 @@ def _null(
     study = shared.data
     fits = len(study.fits)
     seconds = fits * study.fit_seconds
+    if study.selection and study.folds.redraw and function is _permute:
+        seconds += 2e-9 * study.edges.values.size * (3 + len(study.confounds.is_site)) * len(study.folds.fold)
     parts = min(fits, ceil(seconds / (5 * TASK_SECONDS)))
     most = max(1, min(int(2 * TASK_SECONDS / seconds), TASK_VALUES // (held * len(study.labels))))
     function = partial(function, parts=parts)

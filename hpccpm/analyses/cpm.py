@@ -28,9 +28,7 @@ def cpm(
     threshold: options.Thresholds = (0.01,),
     threshold_type: Annotated[
         Literal["p", "fdr", "top"],
-        Field(
-            description="A two-sided p-value, a false discovery rate, or the share of edges with the largest r."
-        ),
+        Field(description="A two-sided p-value, a false discovery rate, or a top share of the edges."),
     ] = "p",
     selection: Annotated[
         Literal["pearson", "spearman", "t"],

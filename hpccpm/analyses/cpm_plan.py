@@ -134,7 +134,8 @@ def _outcome(
         )
         if fewest < max(method.inner_folds, 2 * (1 + MIN_SPARE_ROWS)):
             raise InputError(
-                f"A training fold has only {fewest} subjects or families, too few for {method.inner_folds} inner folds."
+                f"A training fold has only {fewest} subjects or families, "
+                f"too few for {method.inner_folds} inner folds."
             )
     permuted = None
     if settings["permutations"]:

@@ -8,7 +8,7 @@ import xarray as xr
 from hpccpm import engine
 from hpccpm.analyses.cpm_plan import Plan
 from hpccpm.analyses.cpm_study import empty_models, score_fit
-from hpccpm.analyses.identity import connectivity_probe
+from hpccpm.analyses.identity import identifiers
 from hpccpm.analyses.results import atlas_coordinates, exclusion_variables, result_attrs, text
 from hpccpm.analyses.scores import Predictions, significance
 from hpccpm.kernels.regression import COVARIATE_MODELS, MODELS
@@ -52,11 +52,9 @@ def finish(plan: Plan, result: xr.Dataset, analysis: str, what: str, notes: list
     settings, samples = plan.settings, plan.samples
     rows = np.unique(np.concatenate([sample.rows for sample in samples]))
     subjects = text(plan.cohort["subject"].values[rows])
-    result = result.drop_vars("observation", errors="ignore").assign_coords(
-        subject=("observation", subjects),
-        row=("observation", plan.rows[rows]),
-        **atlas_coordinates(plan.cohort),
-    )
+    identity = {"subject": ("observation", subjects), "row": ("observation", plan.rows[rows])}
+    result = result.drop_vars("observation", errors="ignore")
+    result = result.assign_coords(identity).assign_coords(atlas_coordinates(plan.cohort))
     result = result.assign(
         exclusion_variables(
             [
@@ -74,7 +72,8 @@ def finish(plan: Plan, result: xr.Dataset, analysis: str, what: str, notes: list
     if plan.study.method.partial_scores:
         notes = [f"r and spearman are partial, given {', '.join(settings['covariates'])}.", *notes]
     names, folds = ", ".join(sample.name for sample in samples), plan.study.outcomes[0].folds.description
-    title = f"{what} of {names} in {len(set(subjects)):,} subjects: {folds}, {settings['permutations']:,} permutations"
+    people, permutations = len(set(subjects)), settings["permutations"]
+    title = f"{what} of {names} in {people:,} subjects: {folds}, {permutations:,} permutations"
     result.attrs = result_attrs(analysis, title, [*plan.notes, *notes], settings) | {
         "target": settings["target"],
         "transform": settings["transform"] or "",
@@ -105,8 +104,7 @@ def build_result(plan: Plan, fits: list[engine.Arrays], scores: np.ndarray, null
         result["increment"], result["p_increment"] = added, significance(added, added_null, ["target"])[0]
     if plan.settings["bootstraps"]:
         notes.append("Intervals are 95% bootstrap intervals, conditional on the fitted models.")
-    rows = result["observation"].values
-    result["probe"] = connectivity_probe(plan.cohort).isel(observation=rows).variable
+    result = result.assign(identifiers(plan.cohort, result["observation"].values))
     result = result.assign_coords(network=text(NETWORKS), bound=text(["low", "high"]))
     return finish(plan, result, "cpm", "CPM", notes)
 
@@ -132,7 +130,8 @@ def _describe_target(plan: Plan, index: int, fit: engine.Arrays, notes: list[str
     )
     if normality_p < 0.01 and abs(skewness) > SKEWED and not sample.classes and not method.spearman:
         notes.append(
-            f"{sample.name} is far from normal (skewness {skewness:.1f}): consider `transform` or Spearman selection."
+            f"{sample.name} is far from normal (skewness {skewness:.1f}): "
+            "consider `transform` or Spearman selection."
         )
     intervals = predictions.intervals(
         make_bootstrap(sample, plan.settings["seed"]), plan.settings["bootstraps"]

@@ -8,11 +8,10 @@ from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from hpccpm import engine
 from hpccpm.analyses.scores import Scorer
-from hpccpm.kernels.cross_validation import Fit, Task, add_fits, cross_validate, fit_model
+from hpccpm.kernels.cross_validation import Fit, Task, add_fits, fit_in_batches, fit_model, stack_fits
 from hpccpm.kernels.edges import Edges
 from hpccpm.kernels.lesions import Lesions
 from hpccpm.kernels.method import Design, Method
@@ -73,7 +72,10 @@ def divide(study: Study) -> Study:
     """Choose the block size, and split the folds where one block of them all would be too large."""
     (edges, size), method = study.edges.values.shape, study.method
     variants = max(method.candidates, study.lesions.variants if study.lesions else 1)
-    largest = max(1, min(LARGEST_BLOCK, TASK_VALUES // (size * (8 + 5 * variants))))
+    most_folds = max(outcome.folds.fold.max() + 1 for outcome in study.outcomes)
+    # Predictions are scored as they come, unless other folds' must be added to them first.
+    kept = not method.edge_by_edge or method.fold_by_fold or 4 * most_folds * size > TASK_VALUES
+    largest = max(1, min(LARGEST_BLOCK, TASK_VALUES // (size * (8 + 4 * variants * kept))))
     pieces, costs = [], []
     for index, outcome in enumerate(study.outcomes):
         for repeat, fold in enumerate(outcome.folds.fold):
@@ -104,41 +106,27 @@ def fit_piece(
     study: Study, piece: Piece, permutations: range | None = None, count_votes: bool = False
 ) -> Fit:
     """Cross-validate permuted targets, or the real one. The fit is over the outcome's own observations."""
+    return stack_fits(_fit_batches(study, piece, permutations, count_votes))
+
+
+def _fit_batches(study: Study, piece: Piece, permutations: range | None, count_votes: bool) -> Iterator[Fit]:
     outcome = study.outcomes[piece.outcome]
-    targets, batches = outcome.target[None], [(outcome.folds.fold[piece.repeat], outcome.target[None])]
+    runs = [(outcome.folds.fold, outcome.target[None])]
     if permutations is not None:
         assert outcome.permuted is not None
-        targets, redraw = outcome.permuted(permutations), outcome.folds.redraw
-        batches = (
-            [(redraw(each)[piece.repeat], each[None]) for each in targets]
-            if redraw
-            else [(batches[0][0], targets)]
+        permuted, redraw = outcome.permuted(permutations), outcome.folds.redraw
+        runs = (
+            [(redraw(each), each[None]) for each in permuted] if redraw else [(outcome.folds.fold, permuted)]
         )
-    fit = stack_fits(
-        [
-            cross_validate(
-                study.task(outcome, count_votes),
-                study.spread(outcome, fold, UNUSED),
-                study.spread(outcome, batch, outcome.target[0]),
-                piece.folds,
-            )
-            for fold, batch in batches
-        ]
-    )
-    if len(outcome.rows) == fit.observed.shape[1]:
-        return fit
-    return fit._replace(
-        predictions=fit.predictions.take(outcome.rows, -1), observed=fit.observed[:, outcome.rows]
-    )
-
-
-def stack_fits(fits: Sequence[Fit]) -> Fit:
-    if len(fits) == 1:
-        return fits[0]
-    predictions, observed, sizes, choice, votes = zip(*fits, strict=True)
-    return Fit(
-        np.vstack(predictions), np.vstack(observed), np.vstack(sizes), np.vstack(choice), sparse.vstack(votes)
-    )
+    for folds, targets in runs:
+        fold = study.spread(outcome, folds[piece.repeat], UNUSED)
+        targets = study.spread(outcome, targets, outcome.target[0])
+        for fit in fit_in_batches(study.task(outcome, count_votes), fold, targets, piece.folds):
+            if len(outcome.rows) < len(fold):
+                fit = fit._replace(
+                    predictions=fit.predictions.take(outcome.rows, -1), observed=fit.observed[:, outcome.rows]
+                )
+            yield fit
 
 
 def empty_models(sizes: np.ndarray) -> np.ndarray:
@@ -158,11 +146,13 @@ def score_fit(scorer: Scorer, predictions: np.ndarray, observed: np.ndarray, siz
 
 def score_part(study: Study, permutations: range | None, part: int) -> list[Any]:
     """For each piece: its scores if it is a whole repeat, and otherwise its fit."""
-    fits = ((piece, fit_piece(study, piece, permutations)) for piece in study.parts[part])
-    return [
-        fit if piece.folds else score_fit(study.outcomes[piece.outcome].scorer, *fit[:3])
-        for piece, fit in fits
-    ]
+    results: list[Any] = []
+    for piece in study.parts[part]:
+        fits, scorer = _fit_batches(study, piece, permutations, False), study.outcomes[piece.outcome].scorer
+        results.append(
+            stack_fits(fits) if piece.folds else np.vstack([score_fit(scorer, *fit[:3]) for fit in fits])
+        )
+    return results
 
 
 def merge_scores(study: Study, permutations: range | None, parts: list[list[Any]]) -> engine.Arrays:
@@ -221,11 +211,11 @@ def _observe(study: Study, units: range) -> engine.Arrays:
                 f"{name} {piece.outcome} {piece.repeat}": value[0]
                 for name, value in zip(Fit._fields, fit[:-1], strict=False)
             }
-            arrays = _add_by_name([arrays, own, {f"votes {piece.outcome}": fit.votes.toarray()}])
+            arrays = add_by_name([arrays, own, {f"votes {piece.outcome}": fit.votes.toarray()}])
     return arrays
 
 
-def _add_by_name(blocks: Sequence[engine.Arrays]) -> engine.Arrays:
+def add_by_name(blocks: Sequence[engine.Arrays]) -> engine.Arrays:
     total: engine.Arrays = {}
     for block in blocks:
         total |= {name: total[name] + array if name in total else array for name, array in block.items()}
@@ -236,7 +226,7 @@ def observe(shared: engine.Shared) -> list[engine.Arrays]:
     """For each real target: `Fit`'s arrays with repeats first, its `votes`, and its `Model`'s arrays."""
     study = shared.data
     work = engine.Work(
-        "folds", len(study.parts) + len(study.outcomes), _observe, block_size=1, reduce=_add_by_name
+        "folds", len(study.parts) + len(study.outcomes), _observe, block_size=1, reduce=add_by_name
     )
     arrays = engine.run(work, shared)
     return [

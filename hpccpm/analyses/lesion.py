@@ -117,7 +117,7 @@ def _define_lesions(
 
 
 def _random_lesion_scores(shared: engine.Shared, count: int, seed: int, observed: np.ndarray) -> np.ndarray:
-    """Shuffling the nodes' groups gives every lesion a random twin with the same nodes and edges in number."""
+    """Shuffling the nodes' groups gives every lesion a random twin with as many nodes and edges."""
     if not count:
         return np.empty((0, *observed.shape))
     block_size = max(1, TASK_VALUES // (5 * observed.shape[1] * shared.data.edges.values.shape[1]))

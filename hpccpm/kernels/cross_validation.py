@@ -1,22 +1,26 @@
 """CPM from edges to held-out predictions, for a block of targets at once."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from hpccpm.kernels.edges import Edges, take_edges
+from hpccpm.kernels.edges import Edges, edge_major, take_edges
 from hpccpm.kernels.lesions import Lesions, predict_lesioned
 from hpccpm.kernels.method import Design, Method
 from hpccpm.kernels.model import Model, edge_weights, fold_edges, fold_features, predict_by_ridge
-from hpccpm.kernels.moments import fold_scaling
+from hpccpm.kernels.moments import FoldScaling, fold_scaling
 from hpccpm.kernels.regression import COVARIATE_MODELS, MODELS, make_regression, predict
 from hpccpm.kernels.scoring import adjusted, make_nuisance
 from hpccpm.kernels.selection import Selection, entry_networks, sort_entries
 from hpccpm.kernels.splits import TRAINING, UNUSED, Split, make_split, training_rows
 from hpccpm.kernels.thresholds import select_in_folds
 from hpccpm.kernels.transforms import fit_transform
+
+PREDICTIONS_AT_ONCE = 1_000_000
 
 
 class Fit(NamedTuple):
@@ -48,55 +52,95 @@ class Task(NamedTuple):
     count_votes: bool = False
 
 
+def stack_fits(fits: Iterable[Fit]) -> Fit:
+    """Join the fits of different targets."""
+    first, *rest = fits
+    if not rest:
+        return first
+    *arrays, votes = zip(first, *rest, strict=True)
+    return Fit._make([*map(np.vstack, arrays), sparse.vstack(votes)])
+
+
 def cross_validate(task: Task, fold: np.ndarray, targets: np.ndarray, only: range | None = None) -> Fit:
     """Predict each fold, or `only` some, from the other rows. `targets` is (target, observation)."""
+    return stack_fits(fit_in_batches(task, fold, targets, only))
+
+
+def fit_in_batches(
+    task: Task, fold: np.ndarray, targets: np.ndarray, only: range | None = None
+) -> Iterator[Fit]:
+    """Edges are selected for all the targets at once. Predictions follow for as many as the cache holds."""
     count = fold.max() + 1
-    method, only = task.method, range(count) if only is None else only
-    if task.lesions and (method.rule != "p" or method.candidates > 1 or method.ridge):
-        return _rerun_for_each_lesion(task, task.lesions, fold, targets, only)
-    total = None
-    for labels in ([label] for label in only) if method.fold_by_fold else [only]:
-        fit = _fit_folds(task, np.where(np.isin(fold, labels) | (fold < 0), fold, TRAINING), count, targets)
-        total = fit if total is None else add_fits(total, fit)
-    assert total is not None
-    return total
+    only = range(count) if only is None else only
+
+    def holding_out(labels: Sequence[int]) -> Iterator[Fit]:
+        return _fit_folds(task, np.where(np.isin(fold, labels) | (fold < 0), fold, TRAINING), count, targets)
+
+    if task.lesions and not task.method.edge_by_edge:
+        yield _rerun_for_each_lesion(task, task.lesions, fold, targets, only)
+    elif task.method.fold_by_fold:
+        yield reduce(add_fits, (stack_fits(holding_out([label])) for label in only))
+    else:
+        yield from holding_out(only)
 
 
 def _rerun_for_each_lesion(
     task: Task, lesions: Lesions, fold: np.ndarray, targets: np.ndarray, only: range
 ) -> Fit:
     """Where one edge's fate depends on the others, removing some means selecting again."""
-    fits = [
-        cross_validate(task._replace(edges=take_edges(task.edges, usable), lesions=None), fold, targets, only)
-        for usable in lesions.usable()
-    ]
+    fits = []
+    for usable in lesions.usable():
+        edges = take_edges(task.edges, usable) if usable.any() else edge_major(np.zeros((len(fold), 1)))
+        fits.append(cross_validate(task._replace(edges=edges, lesions=None), fold, targets, only))
     return fits[0]._replace(
         predictions=np.hstack([fit.predictions for fit in fits]), sizes=np.hstack([fit.sizes for fit in fits])
     )
 
 
-def _fit_folds(task: Task, fold: np.ndarray, count: int, targets: np.ndarray) -> Fit:
-    split = make_split(fold, task.design.covariates)
-    targets, selection, choice, skipped = _select(task, split, targets)
-    predictions, sizes = _predict(task, split, targets, selection, choice)
-    fit = Fit(
-        predictions,
-        targets * (fold >= 0),
-        np.zeros((*sizes.shape[:2], count, 2), np.int64),
-        np.zeros((len(targets), count), np.int64),
-        _votes(selection if task.count_votes else None, (2 * len(targets), len(task.edges.values))),
-    )
-    fit.sizes[:, :, split.labels], fit.choice[:, split.labels] = sizes, choice
-    for number in np.flatnonzero(skipped.any(axis=0)):
-        alone, which = split.fold == number, np.flatnonzero(skipped[:, number])
-        redone = _fit_folds(task, np.where(alone | (fold < 0), fold, TRAINING), count, targets[which])
-        fit.predictions[which] = np.where(alone, redone.predictions, fit.predictions[which])
-        fit.sizes[which] += redone.sizes
-        networks = sparse.eye_array(2 * len(targets), dtype=int, format="csc")[
-            :, (2 * which[:, None] + [0, 1]).ravel()
-        ]
-        fit = fit._replace(votes=fit.votes + networks @ redone.votes)
-    return fit
+def _fit_folds(task: Task, fold: np.ndarray, count: int, targets: np.ndarray) -> Iterator[Fit]:
+    edges, design, method = task[:3]
+    split = make_split(fold, design.covariates)
+    transformed, selection, choice, skipped = _select(task, split, targets)
+    scaling = fold_scaling(edges, split if method.residual_edges else make_split(fold), method.standardize)
+    networks = (len(selection.starts) - 1) // len(targets)
+    variants = task.lesions.variants if task.lesions else networks // 2
+    step = max(1, PREDICTIONS_AT_ONCE // (variants * len(MODELS) * len(fold)))
+    for start in range(0, len(targets), step):
+        batch = slice(start, start + step)
+        starts = selection.starts[start * networks : (start + step) * networks + 1]
+        entries = slice(starts[0], starts[-1])
+        own, size = (
+            Selection(starts - starts[0], selection.edge[entries], selection.folds[entries]),
+            len(choice[batch]),
+        )
+        predictions, sizes = _predict(task, split, scaling, transformed[batch], own, choice[batch], variants)
+        fit = Fit(
+            predictions,
+            transformed[batch] * (fold >= 0),
+            np.zeros((*sizes.shape[:2], count, 2), np.int64),
+            np.zeros((size, count), np.int64),
+            _votes(own if task.count_votes else None, (2 * size, len(edges.values))),
+        )
+        fit.sizes[:, :, split.labels], fit.choice[:, split.labels] = sizes, choice[batch]
+        for number in np.flatnonzero(skipped[batch].any(axis=0)):
+            fit = _redo_alone(
+                task, fit, fold, split.fold == number, targets[batch], np.flatnonzero(skipped[batch, number])
+            )
+        yield fit
+
+
+def _redo_alone(
+    task: Task, fit: Fit, fold: np.ndarray, held_out: np.ndarray, targets: np.ndarray, which: np.ndarray
+) -> Fit:
+    """Fill in a fold that selected nothing for some targets, as it holds nearly all their variance."""
+    alone = np.where(held_out | (fold < 0), fold, TRAINING)
+    redone = stack_fits(_fit_folds(task, alone, fit.sizes.shape[2], targets[which]))
+    fit.predictions[which] = np.where(held_out, redone.predictions, fit.predictions[which])
+    fit.sizes[which] += redone.sizes
+    networks = sparse.eye_array(2 * len(targets), dtype=int, format="csc")[
+        :, (2 * which[:, None] + [0, 1]).ravel()
+    ]
+    return fit._replace(votes=fit.votes + networks @ redone.votes)
 
 
 def _votes(selection: Selection | None, shape: tuple[int, int]) -> sparse.csr_array:
@@ -147,7 +191,13 @@ def _best_candidates(task: Task, training: np.ndarray, targets: np.ndarray) -> n
 
 
 def _predict(
-    task: Task, split: Split, targets: np.ndarray, selection: Selection, choice: np.ndarray
+    task: Task,
+    split: Split,
+    scaling: FoldScaling,
+    targets: np.ndarray,
+    selection: Selection,
+    choice: np.ndarray,
+    variants: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     edges, design, method = task[:3]
     if method.ridge:
@@ -156,20 +206,16 @@ def _predict(
             np.take_along_axis(every, choice[..., None] % len(method.ridge), axis=2) if task.tune else every
         )
         return predict_by_ridge(edges, selection, split, design, targets, method, penalties)
-    variants = task.lesions.variants if task.lesions else (len(selection.starts) - 1) // (2 * len(targets))
     models = len(MODELS) + len(COVARIATE_MODELS) * (design.covariates is not None)
     predictions = np.zeros((len(targets), variants, models, targets.shape[1]))
     sizes = np.zeros((len(targets), variants, len(split.labels), 2), np.int64)
-    scaling = fold_scaling(
-        edges, split if method.residual_edges else make_split(split.fold), method.standardize
-    )
     regression = make_regression(split, method.residual_edges)
     arguments = (
         edges,
         scaling,
         selection,
         regression,
-        np.require(targets, np.float64, "CW"),
+        np.require(targets, np.float64, ["C", "W"]),
         predictions,
         sizes,
     )

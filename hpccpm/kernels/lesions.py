@@ -36,22 +36,27 @@ class Lesions(NamedTuple):
     def usable(self) -> Iterator[np.ndarray]:
         """Each variant's (edge) mask."""
         every = np.arange(len(self.first_node))
-        return (
-            (_inside(self, variant, every) == self.keep) | (variant == 0) for variant in range(self.variants)
-        )
+        yield every >= 0
+        for grouping in range(len(self.group)):
+            groups = _end_groups(self, grouping, every)
+            yield from (_inside(groups, ends, False) == self.keep for ends in self.ends)
 
 
 @kernel
-def _inside(lesions: Lesions, variant: int, edges: np.ndarray) -> np.ndarray:
-    inside = np.ones(len(edges), np.bool_)
-    if variant:
-        group = lesions.group[(variant - 1) // len(lesions.ends)]
-        one, other = lesions.ends[(variant - 1) % len(lesions.ends)]
-        for i, edge in enumerate(edges):
-            a, b = group[lesions.first_node[edge]], group[lesions.second_node[edge]]
-            inside[i] = ((a == one) & ((b == other) | (other < 0))) | (
-                (b == one) & ((a == other) | (other < 0))
-            )
+def _end_groups(lesions: Lesions, grouping: int, edges: np.ndarray) -> np.ndarray:
+    groups, group = np.empty((2, len(edges)), np.int32), lesions.group[grouping]
+    for i, edge in enumerate(edges):
+        groups[0, i], groups[1, i] = group[lesions.first_node[edge]], group[lesions.second_node[edge]]
+    return groups
+
+
+@kernel
+def _inside(groups: np.ndarray, ends: np.ndarray, everything: bool) -> np.ndarray:
+    inside, one, other = np.empty(groups.shape[1], np.bool_), ends[0], ends[1]
+    for i in range(len(inside)):
+        a, b = groups[0, i], groups[1, i]
+        joins = ((a == one) & ((b == other) | (other < 0))) | ((b == one) & ((a == other) | (other < 0)))
+        inside[i] = joins | everything
     return inside
 
 
@@ -70,9 +75,15 @@ def predict_lesioned(
     folds, observations = sizes.shape[2], targets.shape[1]
     intact = np.empty((folds, 2, observations))
     for target in range(len(targets)):
+        load_target(regression, targets[target])
         start, middle, stop = selection.starts[2 * target :][:3]
+        edge = selection.edge[start:stop]
+        groups = np.zeros((2, len(edge)), np.int32)
         for variant in range(predictions.shape[1]):
-            inside = _inside(lesions, variant, selection.edge[start:stop])
+            grouping, lesion = divmod(variant - 1, len(lesions.ends))
+            if lesion == 0 and variant:
+                groups = _end_groups(lesions, grouping, edge)
+            inside = _inside(groups, lesions.ends[lesion], variant == 0)
             first = start + np.flatnonzero(inside[: middle - start])
             second = middle + np.flatnonzero(inside[middle - start :])
             positive = gather_network(edges, scaling, selection.edge[first], selection.folds[first])
@@ -90,5 +101,4 @@ def predict_lesioned(
                         size[sign] = sizes[target, 0, fold, sign] - size[sign]
                         for i in range(observations):
                             strength[i] = whole[i] - strength[i]
-                load_target(regression, targets[target])
                 predict_fold(regression, fold, size, predictions[target, variant])

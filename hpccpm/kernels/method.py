@@ -13,6 +13,7 @@ Rule = Literal["p", "fdr", "top"]
 @dataclass(frozen=True)
 class Method:
     thresholds: tuple[float, ...] = (0.01,)
+    """In rising order."""
     rule: Rule = "p"
     spearman: bool = False
     standardize: bool = False
@@ -27,6 +28,11 @@ class Method:
     def candidates(self) -> int:
         """Combinations of threshold and ridge penalty, with the penalty varying fastest."""
         return len(self.thresholds) * max(1, len(self.ridge))
+
+    @property
+    def edge_by_edge(self) -> bool:
+        """Whether an edge's selection, and its weight in a strength, depend on no other edge."""
+        return self.rule == "p" and self.candidates == 1 and not self.ridge
 
     @property
     def fold_by_fold(self) -> bool:

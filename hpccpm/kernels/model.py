@@ -71,7 +71,7 @@ def _ridge(features: np.ndarray, target: np.ndarray, penalties: np.ndarray) -> n
 def edge_weights(
     features: np.ndarray, positive: np.ndarray, target: np.ndarray, penalties: np.ndarray
 ) -> np.ndarray:
-    """(penalty, model, edge) from centred training data. With no penalties, a network's edges share a weight."""
+    """(penalty, model, edge) from centred training data. Without any, a network's edges share a weight."""
     members = np.array([positive, ~positive, np.ones_like(positive)])
     weights = np.zeros((max(1, len(penalties)), *members.shape))
     if len(penalties):

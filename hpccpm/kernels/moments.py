@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpccpm.kernels.compilation import inner_kernel, kernel
+from hpccpm.kernels.compilation import inline_kernel, inner_kernel, kernel
 from hpccpm.kernels.edges import Edges
 from hpccpm.kernels.splits import UNUSED, Split, dot, training_sums
 
@@ -37,18 +37,25 @@ def empty_moments(count: int, split: Split) -> Moments:
     return Moments(*(np.zeros((count, *shape)) for shape in shapes))
 
 
+@inline_kernel
+def _subtract(values: np.ndarray, term: np.ndarray, weight: float, constant: float) -> float:
+    squares = 0.0
+    for i in range(len(values)):
+        values[i] -= constant + weight * term[i]
+        squares += values[i] ** 2
+    return squares
+
+
 @inner_kernel
 def residualise(split: Split, moments: Moments, slot: int) -> None:
     """Regress the basis out of `moments.residual[slot]`, and sum it over each training fold."""
     residual, pivot = moments.residual[slot], moments.residual[slot, 0]
+    before = offset = 0.0
     for i in range(len(residual)):
-        residual[i] -= pivot
-    before = dot(residual, residual)
-    for term in split.basis:
-        weight = dot(term, residual)
-        for i in range(len(residual)):
-            residual[i] -= weight * term[i]
-    total = dot(residual, residual)
+        before, offset = before + (residual[i] - pivot) ** 2, offset + (residual[i] - pivot)
+    total = _subtract(residual, split.basis[0], offset * split.basis[0, 0], pivot)
+    for term in split.basis[1:]:
+        total = _subtract(residual, term, dot(term, residual), 0.0)
     if total <= CONSTANT * before:
         total = 0.0
         for i in range(len(residual)):
@@ -145,10 +152,14 @@ def edge_moments(edges: Edges, edge: int, split: Split, moments: Moments, slot: 
     if len(missing):
         _training_mean_shifts(split, missing, moments, slot)
     residualise(split, moments, slot)
-    _impute(split, missing, moments, slot)
+    if len(missing):
+        _impute(split, missing, moments, slot)
     regress_within_folds(split, moments, slot)
     squares, least = moments.squares[slot], FRAGILE * moments.total_squares[slot]
+    fragile = 0
     for fold in range(len(squares)):
+        fragile += squares[fold] < least
+    for fold in range(len(squares) if fragile else 0):
         if squares[fold] < least:
             squares[fold] = _refit_squares(split, values, missing, fold)
 
@@ -160,6 +171,8 @@ class FoldScaling(NamedTuple):
     """From a missing value's placeholder to the training mean."""
     weight: np.ndarray
     """One over the training SD, after any covariates of the split."""
+    least_weight: np.ndarray
+    """(edge) over the folds in which it varies"""
 
 
 def fold_scaling(edges: Edges, split: Split, standardize: bool) -> FoldScaling:
@@ -167,22 +180,20 @@ def fold_scaling(edges: Edges, split: Split, standardize: bool) -> FoldScaling:
         np.zeros((len(edges.values) * needed, len(split.labels)), np.float32)
         for needed in (len(edges.missing_rows) > 0, standardize)
     )
-    scaling = FoldScaling(shift, weight)
-    _fill_scaling(edges, split, empty_moments(1, split), scaling)
-    return scaling
+    _fill_scaling(edges, split, empty_moments(1, split), shift, weight)
+    return FoldScaling(shift, weight, weight.min(axis=1, where=weight > 0, initial=np.inf))
 
 
 @kernel
-def _fill_scaling(edges: Edges, split: Split, moments: Moments, scaling: FoldScaling) -> None:
+def _fill_scaling(
+    edges: Edges, split: Split, moments: Moments, shift: np.ndarray, weight: np.ndarray
+) -> None:
     for edge in range(len(edges.values)):
         incomplete = edges.missing_starts[edge + 1] > edges.missing_starts[edge]
-        if incomplete or len(scaling.weight):
+        if incomplete or len(weight):
             edge_moments(edges, edge, split, moments, np.int64(0))
-        if incomplete:
-            for fold in range(len(split.labels)):
-                scaling.shift[edge, fold] = moments.shift[0, fold]
-        if len(scaling.weight):
-            for fold, squares in enumerate(moments.squares[0]):
-                scaling.weight[edge, fold] = (
-                    np.sqrt((split.training_size[fold] - 1) / squares) if squares else 0
-                )
+        for fold in range(len(split.labels) if incomplete else 0):
+            shift[edge, fold] = moments.shift[0, fold]
+        for fold in range(len(split.labels) if len(weight) else 0):
+            variance = moments.squares[0, fold] / np.int32(split.training_size[fold] - 1)
+            weight[edge, fold] = 1 / np.sqrt(variance) if variance else 0

@@ -10,7 +10,7 @@ MOVES_PER_VALUE = 16
 
 def average_ranks(values: np.ndarray) -> np.ndarray:
     """Ranks from 1 along the last axis, with ties sharing their mean rank."""
-    rows = np.require(values, np.float64, "CW").reshape(-1, values.shape[-1])
+    rows = np.require(values, np.float64, ["C", "W"]).reshape(-1, values.shape[-1])
     ranks = np.empty_like(rows)
     crowded = _bucket_ranks(rows, ranks)
     if crowded.any():

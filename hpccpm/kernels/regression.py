@@ -63,7 +63,7 @@ def _hide_held_out(regression: Regression, fold: int) -> int:
     rows = split.held_out[split.held_out_starts[fold] : split.held_out_starts[fold + 1]]
     for variable, values in enumerate(regression.variables):
         for j, row in enumerate(rows):
-            regression.held_out[variable, j] = values[row] - values[pivot]
+            regression.held_out[variable, j] = values[row]
             values[row] = values[pivot]
         for row in split.unused:
             values[row] = values[pivot]
@@ -72,12 +72,18 @@ def _hide_held_out(regression: Regression, fold: int) -> int:
 
 @inner_kernel
 def _regress_on_covariates(regression: Regression, fold: int, pivot: int) -> None:
-    for variable, values in enumerate(regression.variables):
-        for term, basis in enumerate(regression.basis):
-            total, origin = 0.0, values[pivot]
-            for i in range(len(values)):
-                total += (values[i] - origin) * basis[i]
-            regression.projection[variable, term] = total
+    first, second, target = regression.variables[0], regression.variables[1], regression.variables[2]
+    a0, b0, y0, projection = first[pivot], second[pivot], target[pivot], regression.projection
+    for term, basis in enumerate(regression.basis):
+        a = b = y = 0.0
+        for i in range(len(basis)):
+            a, b, y = (
+                a + (first[i] - a0) * basis[i],
+                b + (second[i] - b0) * basis[i],
+                y + (target[i] - y0) * basis[i],
+            )
+        projection[0, term], projection[1, term], projection[2, term] = a, b, y
+    for variable in range(len(projection)):
         for term in range(len(regression.basis)):
             total = 0.0
             for other in range(len(regression.basis)):
@@ -97,7 +103,7 @@ def _explained(regression: Regression, first: int, second: int) -> float:
 def predict_fold(regression: Regression, fold: int, sizes: np.ndarray, out: np.ndarray) -> None:
     """Fit `regression.variables`, whose networks have `sizes` edges, and fill in (model, observation) `out`.
 
-    The variables are overwritten.
+    The strengths are used up; the target is put back.
     """
     split, pivot = regression.split, _hide_held_out(regression, fold)
     first, second, target = regression.variables[0], regression.variables[1], regression.variables[2]
@@ -127,9 +133,9 @@ def predict_fold(regression: Regression, fold: int, sizes: np.ndarray, out: np.n
     full_a, full_b = solve_pair(*adjusted)
 
     for j, row in enumerate(split.held_out[split.held_out_starts[fold] : split.held_out_starts[fold + 1]]):
-        a, b = regression.held_out[0, j] - sa / n, regression.held_out[1, j] - sb / n
+        rest_a, rest_b, baseline = regression.held_out[0, j] - a0, regression.held_out[1, j] - b0, y0
+        a, b, target[row] = rest_a - sa / n, rest_b - sb / n, regression.held_out[2, j]
         if len(out) > len(MODELS):
-            rest_a, rest_b, baseline = regression.held_out[0, j], regression.held_out[1, j], y0
             for term in range(len(regression.basis)):
                 rest_a -= regression.basis[term, row] * regression.slope[0, term]
                 rest_b -= regression.basis[term, row] * regression.slope[1, term]
@@ -167,6 +173,7 @@ def predict(
     `predictions` is (target, variant, model, observation), and `sizes` (target, variant, fold, sign).
     """
     for target in range(len(targets)):
+        load_target(regression, targets[target])
         for variant in range(predictions.shape[1]):
             start, middle, stop = selection.starts[2 * (target * predictions.shape[1] + variant) :][:3]
             positive = gather_network(
@@ -179,5 +186,4 @@ def predict(
                 size = sizes[target, variant, fold]
                 size[0] = fold_strength(edges, scaling, positive, fold, regression.variables[0])
                 size[1] = fold_strength(edges, scaling, negative, fold, regression.variables[1])
-                load_target(regression, targets[target])
                 predict_fold(regression, fold, size, predictions[target, variant])

@@ -50,13 +50,13 @@ def score(predictions: np.ndarray, observed: np.ndarray, nuisance: Nuisance, auc
     """(target, model, metric) from (target, model, observation) and (target, observation).
 
     The correlations are partial. `q2` and `mae` are of errors, less their site's mean where there are
-    sites. With `auc`, that follows the METRICS: it is for the higher of two values, on adjusted predictions.
+    sites. With `auc`, that follows the METRICS: for the higher of two values, on adjusted predictions.
     """
     scores = np.empty((*predictions.shape[:2], len(METRICS) + auc))
     step = max(1, ROWS_AT_ONCE // predictions.shape[1])
     for start in range(0, len(scores), step):
         batch = slice(start, start + step)
-        guess, truth = (np.require(each[batch], np.float64, "CW") for each in (predictions, observed))
+        guess, truth = (np.require(each[batch], np.float64, ["C", "W"]) for each in (predictions, observed))
         _score(guess, truth, average_ranks(guess), average_ranks(truth), nuisance, scores[batch])
         if auc:
             higher = truth > truth.min(axis=1, keepdims=True)

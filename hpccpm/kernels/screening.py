@@ -8,14 +8,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpccpm.kernels.compilation import inner_kernel, kernel
+from hpccpm.kernels.compilation import inline_kernel, inner_kernel, kernel
 from hpccpm.kernels.moments import Moments
 from hpccpm.kernels.splits import Split, dot, training_sums
 from hpccpm.kernels.targets import Targets
 
 EPSILON = float(np.finfo(np.float32).eps) / 2
-PRODUCTS_PER_TARGET = 2048
+HUGE = 1e18
+LARGEST_TILE = 384
+PRODUCTS_PER_TARGET = 4096
 """Edges in a tile times segments: the products of a few hundred targets then stay in cache."""
+
+
+class _SmallFolds(NamedTuple):
+    """Float32 copies, for a second look at the pairs that the bound lets through."""
+
+    error: np.ndarray
+    """(target, position)"""
+    target_norm: np.ndarray
+    """(target, fold)"""
+    limit: np.ndarray
+    spare: np.ndarray
+    change: np.ndarray
+    """(fold) from the whole-sample cross-product"""
 
 
 class Screen(NamedTuple):
@@ -36,10 +51,15 @@ class Screen(NamedTuple):
     target_reach: np.ndarray
     """(target) the largest norm of a fold's held-out errors"""
     unit_rounding: float
+    held_out_rounding: float
+    """What is left of it, for small folds, once the whole-sample product is known exactly."""
+    zeros: np.ndarray
     total: np.ndarray
     """(target) the current edge's whole-sample cross-product"""
-    margin: np.ndarray
-    """(target) negative where the current edge is certainly selected in no fold"""
+    chances: np.ndarray
+    """(target) zero where the current edge is certainly selected in no fold"""
+    candidates: np.ndarray
+    small: _SmallFolds
 
 
 def make_screen(targets: Targets, split: Split) -> Screen:
@@ -55,25 +75,35 @@ def make_screen(targets: Targets, split: Split) -> Screen:
         # The last segment holds what the whole-sample product has beyond the held-out ones.
         right = np.hstack([targets.error, targets.slope.reshape(count, -1)])
         bounds = np.append(split.starts, right.shape[1])
-    tile = min(256, PRODUCTS_PER_TARGET // len(bounds))
+    tile = min(LARGEST_TILE, PRODUCTS_PER_TARGET // len(bounds))
     # A sum of m products is off by at most m * EPSILON * |a| |b|. The rest covers the steps around it.
-    steps = np.diff(bounds).max() + len(bounds) + 16
+    steps = np.diff(bounds).max() + len(bounds) + len(split.starts) + 16
     return Screen(
         bounds=bounds,
         left=np.zeros(tile * bounds[-1], np.float32),
         right=np.ascontiguousarray(right.T, dtype=np.float32),
         products=np.empty((len(bounds) - 1, tile, count), np.float32),
         rounding=np.zeros(tile),
-        target_norm=np.ascontiguousarray(np.minimum(norm, 1e18), dtype=np.float32),
+        target_norm=np.ascontiguousarray(np.minimum(norm, HUGE), dtype=np.float32),
         target_reach=reach.astype(np.float32),
-        unit_rounding=steps * EPSILON * max(1.0, np.linalg.norm(right, axis=1).max()),
+        unit_rounding=steps * EPSILON * max(1.0, np.linalg.norm(right, axis=1).max(), reach.max()),
+        held_out_rounding=(len(split.starts) + 8) * EPSILON * max(1.0, reach.max()),
+        zeros=np.zeros(count, np.float32),
         total=np.empty(count, np.float32),
-        margin=np.empty(count, np.float32),
+        chances=np.empty(count, np.int32),
+        small=_SmallFolds(
+            *(
+                np.minimum(each[: count * split.layered], HUGE).astype(np.float32)
+                for each in (targets.error, targets.norm)
+            ),
+            *np.empty((3, len(split.labels)), np.float32),
+        ),
+        candidates=np.empty(count, np.int64),
     )
 
 
 @inner_kernel
-def load_edge(screen: Screen, split: Split, moments: Moments, slot: int) -> None:
+def load_edge(screen: Screen, split: Split, moments: Moments, slot: int, imputed: bool) -> None:
     total = moments.total_squares[slot]
     scale, squares = (total**-0.5 if total > 0 else 0.0), 1.0
     for segment in range(len(screen.bounds) - 1):
@@ -85,9 +115,9 @@ def load_edge(screen: Screen, split: Split, moments: Moments, slot: int) -> None
         if stop > len(split.order):
             folds = len(split.labels)
             for term in range(len(split.basis)):
-                # Not `moments.projection`, which includes the imputation.
-                sums = moments.slope[slot, term]
-                training_sums(split, moments.residual[slot], split.basis[term], 0.0, sums)
+                sums = moments.projection[slot, term]
+                if imputed:  # The identity needs these sums as they were before imputation.
+                    training_sums(split, moments.residual[slot], split.basis[term], 0.0, sums)
                 squares += dot(sums, sums) * scale**2
                 for fold in range(folds):
                     out[len(values) + term * folds + fold] = -sums[fold] * scale
@@ -105,21 +135,35 @@ def multiply(screen: Screen) -> None:
 
 @inner_kernel
 def screen_large_folds(screen: Screen, slot: int, limit: np.ndarray, doubt: np.ndarray) -> None:
-    """An edge is selected if its cross-product exceeds `limit` times the target's norm, give or take `doubt`."""
-    total, margin = screen.total, screen.margin
+    """Selection needs a cross-product over `limit` times the target's norm, give or take `doubt`."""
+    total, chances = screen.total, screen.chances
+    products, segments = screen.products, len(screen.products)
     for target in range(len(total)):
-        total[target] = screen.products[-1, slot, target]
-        margin[target] = -1
-    for fold in range(len(limit)):
-        held_out = screen.products[fold, slot]
+        total[target] = chances[target] = 0
+    for first in range(0, segments, 4):
+        # Four at a time, since reading them from the outer cache is what takes the time.
+        a, b = products[first, slot], products[first + 1, slot] if first + 1 < segments else screen.zeros
+        c = products[first + 2, slot] if first + 2 < segments else screen.zeros
+        d = products[first + 3, slot] if first + 3 < segments else screen.zeros
         for target in range(len(total)):
-            total[target] += held_out[target]
+            total[target] += a[target] + b[target] + c[target] + d[target]
     for fold in range(len(limit)):
         held_out, norm = screen.products[fold, slot], screen.target_norm[fold]
         needed, spare = np.float32(limit[fold]), np.float32(doubt[fold] + screen.rounding[slot])
         for target in range(len(total)):
-            excess = abs(total[target] - held_out[target]) + spare - needed * norm[target]
-            margin[target] = excess if excess > margin[target] else margin[target]
+            chances[target] += abs(total[target] - held_out[target]) + spare >= needed * norm[target]
+
+
+@inline_kernel
+def _least(values: np.ndarray, sign: float) -> float:
+    """The least of `sign * values`, in four chains that the processor can overlap."""
+    a = b = c = d = sign * values[-1]
+    for i in range(len(values) // 4):
+        a, b = min(a, sign * values[4 * i]), min(b, sign * values[4 * i + 1])
+        c, d = min(c, sign * values[4 * i + 2]), min(d, sign * values[4 * i + 3])
+    for value in values[-3:]:
+        a = min(a, sign * value)
+    return min(a, b, c, d)
 
 
 @inner_kernel
@@ -129,14 +173,27 @@ def screen_small_folds(
     """By Cauchy-Schwarz, holding a fold out moves the product by at most the two held-out norms' product."""
     held_out = moments.slope[slot, 0]
     training_sums(split, moments.residual[slot], moments.residual[slot], 0.0, held_out)
-    least_limit, most_doubt, most_squares = np.inf, 0.0, 0.0
-    for fold in range(len(limit)):
-        least_limit = min(least_limit, limit[fold])
-        most_doubt = max(most_doubt, doubt[fold])
-        most_squares = max(most_squares, -held_out[fold])
-    reach = np.float32(np.sqrt(most_squares / moments.total_squares[slot]) * (1 + 8 * EPSILON))
-    needed, spare = np.float32(least_limit), np.float32(most_doubt + screen.rounding[slot])
+    scale = (1 + 16 * EPSILON) / moments.total_squares[slot]
+    reach = np.float32(np.sqrt(_least(held_out, 1.0) * -scale))
+    needed, spare = np.float32(_least(limit, 1.0)), np.float32(screen.rounding[slot] - _least(doubt, -1.0))
     total, norm = screen.products[0, slot], screen.target_norm[0]
     for target in range(len(total)):
         furthest = abs(total[target]) + reach * screen.target_reach[target] + spare
-        screen.margin[target] = furthest - needed * norm[target]
+        screen.chances[target] = furthest >= needed * norm[target]
+    for fold in range(len(limit)):
+        screen.small.limit[fold], screen.small.spare[fold] = limit[fold], doubt[fold] + screen.rounding[slot]
+
+
+@inline_kernel
+def count_small_folds(screen: Screen, split: Split, slot: int, target: int) -> tuple[np.int32, np.int32]:
+    """How many folds may select the edge, and how many certainly do, with the whole sample's sign."""
+    small, size, total = screen.small, len(split.order), screen.products[0, slot, target]
+    edge = screen.left[slot * size : (slot + 1) * size]
+    training_sums(split, edge, small.error[target], np.float32(0), small.change)
+    norm, sign = small.target_norm[target], np.float32(np.sign(total))
+    possible = certain = np.int32(0)
+    for fold in range(len(norm)):
+        needed = small.limit[fold] * norm[fold]
+        possible = np.int32(possible + (abs(total + small.change[fold]) + small.spare[fold] >= needed))
+        certain = np.int32(certain + (sign * (total + small.change[fold]) - small.spare[fold] > needed))
+    return possible, certain

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from hpccpm.kernels.compilation import inner_kernel, kernel
+from hpccpm.kernels.compilation import inline_kernel, inner_kernel, kernel
 from hpccpm.kernels.edges import Edges
 from hpccpm.kernels.moments import Moments, edge_moments, empty_moments
 from hpccpm.kernels.screening import (
     Screen,
+    count_small_folds,
     load_edge,
     make_screen,
     multiply,
@@ -19,7 +20,8 @@ from hpccpm.kernels.screening import (
 from hpccpm.kernels.splits import UNUSED, Split, dot, training_sums
 from hpccpm.kernels.targets import Targets
 
-PACK_BYTES_INTO_BITS = np.uint64(0x0102040810204080)
+BITS = np.uint64(1) << np.arange(64, dtype=np.uint64)
+ALL_BITS = ~np.uint64(0)
 
 
 class Selection(NamedTuple):
@@ -40,11 +42,12 @@ class _Workspace(NamedTuple):
 
     norm: np.ndarray
     limit: np.ndarray
+    """(threshold, fold) the cross-product that selects it, for a target of norm 1"""
     doubt: np.ndarray
     """The most that imputation can add to the cross-product."""
     cross: np.ndarray
-    flags: np.ndarray
-    flag_words: np.ndarray
+    votes: np.ndarray
+    """(threshold x sign, word) with a bit for each fold"""
 
 
 def critical_r(p: np.ndarray | float, freedom: np.ndarray) -> np.ndarray:
@@ -56,21 +59,23 @@ def critical_r(p: np.ndarray | float, freedom: np.ndarray) -> np.ndarray:
 def select(
     edges: Edges, split: Split, targets: Targets, critical: np.ndarray, keep_r: bool = False
 ) -> tuple[Selection, np.ndarray]:
-    """Select edges whose |r| exceeds `critical`, which is (threshold, fold).
+    """Select edges whose |r| exceeds `critical`, which is (threshold, fold), loosest last.
 
     With `keep_r`, the second array has that |r| as (entry, fold), and 0 where the edge is not selected.
     """
     folds = len(split.labels)
-    flags = np.zeros(-(-folds // 8) * 8, np.uint8)
-    work = _Workspace(*np.zeros((4, folds)), flags, flags.view(np.uint64))
+    norm, doubt, cross = np.zeros((3, folds))
+    votes = np.zeros((2 * len(critical), -(-folds // 64)), np.uint64)
+    work = _Workspace(norm, np.zeros(critical.shape), doubt, cross, votes)
     screen = make_screen(targets, split)
     # No training residual is further from zero than this.
     peak = np.abs(targets.residual).max() + np.abs(targets.slope).max(axis=(0, 2)) @ np.abs(split.basis).max(
         1
     )
     moments = empty_moments(len(screen.rounding), split)
-    loosest, networks = critical.min(axis=0), 2 * len(critical) * len(targets.norm)
-    entries, bits, r = _select(edges, split, targets, critical, loosest, peak, screen, moments, work, keep_r)
+    networks = 2 * len(critical) * len(targets.norm)
+    entries, words, r = _select(edges, split, targets, critical, peak, screen, moments, work, keep_r)
+    bits = words.astype("<u8", copy=False).view(np.uint8)[:, : -(-folds // 8)]
     selection = sort_entries(entries[:, 0], entries[:, 1], bits, networks)
     return selection, r[_stable_order(entries[:, 0], networks)] if keep_r else r
 
@@ -103,48 +108,44 @@ def _select(
     split: Split,
     targets: Targets,
     critical: np.ndarray,
-    loosest: np.ndarray,
     peak: float,
     screen: Screen,
     moments: Moments,
     work: _Workspace,
     keep_r: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    tile, per_edge, count = len(screen.rounding), 2 * len(critical) * len(targets.norm), 0
-    entries = np.empty((256 * per_edge, 2), np.int32)
-    bits = np.empty((len(entries), len(work.flag_words)), np.uint8)
-    r = np.empty((len(entries), len(loosest) * keep_r))
+    """(network, edge) pairs, their folds' bits, and their |r|, in order of edge."""
+    tile, per_edge, count = len(screen.rounding), len(work.votes) * len(targets.norm), 0
+    entries = np.empty((64 * per_edge, 2), np.int32)
+    words = np.empty((len(entries), work.votes.shape[1]), np.uint64)
+    r = np.empty((len(entries), len(work.norm) * keep_r))
     for first in range(0, len(edges.values), tile):
-        size = min(tile, len(edges.values) - first)
+        size, starts = min(tile, len(edges.values) - first), edges.missing_starts[first:]
         for slot in range(size):
             edge_moments(edges, first + slot, split, moments, slot)
-            load_edge(screen, split, moments, slot)
+            load_edge(screen, split, moments, slot, starts[slot + 1] > starts[slot])
         multiply(screen)
         for slot in range(size):
             if count + per_edge > len(entries):
-                entries, bits = np.concatenate((entries, entries)), np.concatenate((bits, bits))
-                r = np.concatenate((r, r))
-            edge = first + slot
+                entries, words, r = _doubled(entries), _doubled(words), _doubled(r)
             if moments.total_squares[slot] > 0:
-                missing = edges.missing_rows[edges.missing_starts[edge] : edges.missing_starts[edge + 1]]
-                _screen_edge(split, screen, moments, slot, len(missing), loosest, peak, work)
-                added = _decide_edge(
-                    split,
-                    targets,
-                    critical,
-                    screen,
-                    moments,
-                    slot,
-                    missing,
-                    work,
-                    entries[count:],
-                    bits[count:],
-                    r[count:],
-                )
+                missing = edges.missing_rows[starts[slot] : starts[slot + 1]]
+                _screen_edge(split, screen, moments, slot, len(missing), critical, peak, work)
+                found = entries[count:], words[count:], r[count:]
+                added = _decide_edge(split, targets, screen, moments, slot, missing, work, *found)
                 for entry in range(count, count + added):
-                    entries[entry, 1] = edge
+                    entries[entry, 1] = first + slot
                 count += added
-    return entries[:count], bits[:count], r[:count]
+    return entries[:count], words[:count], r[:count]
+
+
+@kernel
+def _doubled(rows: np.ndarray) -> np.ndarray:
+    larger = np.empty((2 * len(rows), rows.shape[1]), rows.dtype)
+    source, destination = rows.ravel(), larger.ravel()
+    for i in range(len(source)):
+        destination[i] = source[i]
+    return larger
 
 
 @inner_kernel
@@ -154,92 +155,119 @@ def _screen_edge(
     moments: Moments,
     slot: int,
     missing: int,
-    loosest: np.ndarray,
+    critical: np.ndarray,
     peak: float,
     work: _Workspace,
 ) -> None:
     scale = moments.total_squares[slot] ** -0.5
     reach = min(np.sqrt(missing), missing * peak) * scale
     squares, shift = moments.squares[slot], moments.shift[slot]
-    for fold in range(len(loosest)):
+    for fold in range(len(squares)):
         work.norm[fold] = np.sqrt(squares[fold]) * scale if squares[fold] > 0 else np.inf
-        work.limit[fold] = work.norm[fold] * loosest[fold]
         work.doubt[fold] = abs(shift[fold]) * reach
+    for level in range(len(critical)):
+        for fold in range(len(squares)):
+            work.limit[level, fold] = work.norm[fold] * critical[level, fold]
     if split.layered:
-        screen_small_folds(screen, split, moments, slot, work.limit, work.doubt)
+        screen_small_folds(screen, split, moments, slot, work.limit[-1], work.doubt)
     else:
-        screen_large_folds(screen, slot, work.limit, work.doubt)
+        screen_large_folds(screen, slot, work.limit[-1], work.doubt)
 
 
 @inner_kernel
 def _decide_edge(
     split: Split,
     targets: Targets,
-    critical: np.ndarray,
     screen: Screen,
     moments: Moments,
     slot: int,
     missing: np.ndarray,
     work: _Workspace,
     entries: np.ndarray,
-    bits: np.ndarray,
+    words: np.ndarray,
     r: np.ndarray,
 ) -> int:
     """List the networks that the edge joins. The float32 products decide wherever they leave no doubt."""
-    residual, cross, count = moments.residual[slot], work.cross, 0
-    scale = moments.total_squares[slot] ** -0.5
+    residual, cross, votes, count = moments.residual[slot], work.cross, work.votes, 0
+    scale, keep_r = moments.total_squares[slot] ** -0.5, r.shape[1] > 0
     for i in range(len(residual)):
         residual[i] *= scale
-    for target in range(len(screen.margin)):
-        if not screen.margin[target] >= 0:
-            continue
+    candidates = 0
+    for target in range(len(screen.chances)):
+        screen.candidates[candidates] = target
+        candidates += screen.chances[target] > 0
+    for target in screen.candidates[:candidates]:
         norm, unsure = targets.norm[target], True
-        if not split.layered and not r.shape[1]:
+        if split.layered:
+            possible, certain = count_small_folds(screen, split, slot, target)
+            if not possible:
+                continue
+            if certain == len(cross) and len(votes) == 2 and not keep_r:
+                entries[count, 0] = 2 * target + (screen.products[0, slot, target] < 0)
+                for word in range(votes.shape[1]):
+                    words[count, word] = ALL_BITS >> np.uint64(max(0, 64 * word + 64 - len(cross)))
+                count += 1
+                continue
+            if not keep_r:
+                total = dot(residual, targets.residual[target])
+                for fold in range(len(cross)):
+                    cross[fold] = total + screen.small.change[fold]
+                unsure = _vote(work, screen.small.target_norm[target], screen.held_out_rounding)
+        elif not keep_r:
             for fold in range(len(cross)):
                 cross[fold] = screen.total[target] - screen.products[fold, slot, target]
-            unsure = _mark_unsure(work, critical, norm, screen.rounding[slot])
+            unsure = _vote(work, norm, screen.rounding[slot])
         if unsure:
-            training_sums(
-                split, residual, targets.error[target], dot(residual, targets.residual[target]), cross
-            )
-            if len(missing) and _mark_unsure(work, critical, norm, np.inf if r.shape[1] else 0.0):
+            total = dot(residual, targets.residual[target])
+            training_sums(split, residual, targets.error[target], total, cross)
+            if (_vote(work, norm, 0.0) or keep_r) and len(missing):
                 for fold in range(len(cross)):
-                    if work.flags[fold]:
+                    if keep_r or _in_doubt(work, norm, fold):
                         imputed = _missing_residuals(split, targets, target, missing, fold)
                         cross[fold] += moments.shift[slot, fold] * scale * imputed
-        for network in range(2 * len(critical)):
-            if _mark_selected(work, critical[network // 2], norm, 1.0 - 2 * (network % 2)):
-                entries[count, 0] = 2 * len(critical) * target + network
-                for byte, word in enumerate(work.flag_words):
-                    bits[count, byte] = (word * PACK_BYTES_INTO_BITS) >> np.uint64(56)
-                for fold in range(r.shape[1]):
-                    r[count, fold] = abs(cross[fold]) / (work.norm[fold] * norm[fold]) * work.flags[fold]
-                count += 1
+                _vote(work, norm, 0.0)
+        for network in range(len(votes)):
+            cast = np.uint64(0)
+            for word in range(votes.shape[1]):
+                words[count, word] = votes[network, word]
+                cast |= votes[network, word]
+            for fold in range(r.shape[1] if cast else 0):
+                chosen = (votes[network, fold >> 6] & BITS[fold & 63]) > 0
+                r[count, fold] = abs(cross[fold]) / (work.norm[fold] * norm[fold]) * chosen
+            entries[count, 0] = len(votes) * target + network
+            count += 1 if cast else 0
     return count
 
 
-@inner_kernel
-def _mark_unsure(work: _Workspace, critical: np.ndarray, norm: np.ndarray, rounding: float) -> bool:
-    cross, flags, found = work.cross, work.flags, False
-    for fold in range(len(cross)):
-        flags[fold] = 0
-    for threshold in critical:
-        for fold in range(len(cross)):
-            gap = abs(cross[fold]) - threshold[fold] * work.norm[fold] * norm[fold]
-            near = abs(gap) <= work.doubt[fold] + rounding
-            flags[fold] |= near
-            found |= near
-    return found
+@inline_kernel
+def _vote(work: _Workspace, target_norm: np.ndarray, rounding: float) -> bool:
+    """Set each fold's bit in the networks that select the edge. Say whether any decision is in doubt."""
+    unsure, none = 0, np.uint64(0)
+    for level in range(len(work.limit)):
+        for word in range(work.votes.shape[1]):
+            folds = slice(64 * word, 64 * word + 64)
+            cross, limit, norm, doubt = (
+                work.cross[folds],
+                work.limit[level, folds],
+                target_norm[folds],
+                work.doubt[folds],
+            )
+            positive = negative = none
+            for fold in range(len(cross)):
+                needed = limit[fold] * norm[fold]
+                positive |= BITS[fold] * np.uint64(cross[fold] > needed)
+                negative |= BITS[fold] * np.uint64(cross[fold] < -needed)
+                unsure += abs(abs(cross[fold]) - needed) <= doubt[fold] + rounding
+            work.votes[2 * level, word], work.votes[2 * level + 1, word] = positive, negative
+    return unsure > 0
 
 
-@inner_kernel
-def _mark_selected(work: _Workspace, critical: np.ndarray, norm: np.ndarray, sign: float) -> bool:
-    cross, flags, found = work.cross, work.flags, False
-    for fold in range(len(cross)):
-        chosen = sign * cross[fold] > critical[fold] * work.norm[fold] * norm[fold]
-        flags[fold] = chosen
-        found |= chosen
-    return found
+@inline_kernel
+def _in_doubt(work: _Workspace, target_norm: np.ndarray, fold: int) -> bool:
+    near = False
+    for level in range(len(work.limit)):
+        near |= abs(abs(work.cross[fold]) - work.limit[level, fold] * target_norm[fold]) <= work.doubt[fold]
+    return near
 
 
 @inner_kernel

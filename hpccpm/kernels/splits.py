@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpccpm.kernels.compilation import inner_kernel
+from hpccpm.kernels.compilation import inline_kernel
 
 TRAINING = -1
 """The fold of a row that is never held out."""
@@ -64,7 +64,7 @@ def make_split(fold: np.ndarray, covariates: np.ndarray | None = None) -> Split:
     held_out = held[np.argsort(fold[held], kind="stable")]
     held_out_starts = np.append(0, sizes.cumsum())
 
-    layered = bool(len(labels) > MANY_FOLDS or len(held) < 4 * len(labels))
+    layered = len(labels) > MANY_FOLDS or 0 < len(held) < 4 * len(labels)
     order, starts = held_out, held_out_starts
     if layered:
         layer = np.arange(len(held)) - held_out_starts[fold[held_out]]
@@ -106,7 +106,7 @@ def training_rows(split: Split, fold: int) -> np.ndarray:
     return (split.fold != fold) & (split.fold != UNUSED)
 
 
-@inner_kernel
+@inline_kernel
 def dot(first: np.ndarray, second: np.ndarray) -> float:
     total = 0.0
     for i in range(len(first)):
@@ -114,16 +114,17 @@ def dot(first: np.ndarray, second: np.ndarray) -> float:
     return total
 
 
-@inner_kernel
+@inline_kernel
 def training_sums(split: Split, first: np.ndarray, second: np.ndarray, total: float, out: np.ndarray) -> None:
     """Each fold's `total` less its held-out rows' products, for two (position) vectors."""
-    for fold in range(len(out)):
-        out[fold] = total
     for segment in range(len(split.starts) - 1):
         start, stop = split.starts[segment], split.starts[segment + 1]
         left, right = first[start:stop], second[start:stop]
-        if split.layered:
+        if not split.layered:
+            out[segment] = total - dot(left, right)
+        elif segment == 0:
+            for fold in range(len(left)):
+                out[fold] = total - left[fold] * right[fold]
+        else:
             for fold in range(len(left)):
                 out[fold] -= left[fold] * right[fold]
-        else:
-            out[segment] -= dot(left, right)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpccpm.kernels.compilation import inner_kernel, kernel, summing_kernel
+from hpccpm.kernels.compilation import inline_kernel, inner_kernel, kernel, summing_kernel
 from hpccpm.kernels.edges import Edges
 from hpccpm.kernels.moments import FoldScaling
 
@@ -36,26 +36,29 @@ class Network(NamedTuple):
     weights: np.ndarray
 
 
-@inner_kernel
-def _add_edges(values: np.ndarray, terms: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    """Four at a time, to spare loads and stores of `out`."""
-    whole = len(terms) // 4 * 4
-    for j in range(0, whole, 4):
+@inline_kernel
+def _add_edges(
+    values: np.ndarray, terms: np.ndarray, weights: np.ndarray, count: int, start: np.ndarray, out: np.ndarray
+) -> None:
+    """`start` plus the first `count` weighted edges. Four at a time spares loads and stores of `out`."""
+    for j in range(count, count + 4):
+        terms[j], weights[j] = terms[0] if count else 0, 0.0
+    for j in range(0, max(count, 1), 4):
         a, b, c, d = values[terms[j]], values[terms[j + 1]], values[terms[j + 2]], values[terms[j + 3]]
         wa, wb, wc, wd = weights[j], weights[j + 1], weights[j + 2], weights[j + 3]
-        for i in range(len(out)):
-            out[i] += wa * a[i] + wb * b[i] + wc * c[i] + wd * d[i]
-    for j in range(whole, len(terms)):
-        a, wa = values[terms[j]], weights[j]
-        for i in range(len(out)):
-            out[i] += wa * a[i]
+        if j:
+            for i in range(len(out)):
+                out[i] += wa * a[i] + wb * b[i] + wc * c[i] + wd * d[i]
+        else:
+            for i in range(len(out)):
+                out[i] = start[i] + wa * a[i] + wb * b[i] + wc * c[i] + wd * d[i]
 
 
 @kernel
 def gather_network(edges: Edges, scaling: FoldScaling, edge: np.ndarray, folds: np.ndarray) -> Network:
     """Sum what the folds share, from one network's slice of a `Selection`."""
     fold_count, size = scaling.weight.shape[1], len(edge)
-    terms, weights, common = np.empty(size + 1, np.int64), np.empty(size + 1), np.empty(size, np.int64)
+    terms, weights, common = np.empty(size + 4, np.int64), np.empty(size + 4), np.empty(size, np.int64)
     disputed, removal = np.empty(size, np.int64), np.empty(size)
     differs = np.empty((folds.shape[1], size), np.uint8)
     shared_size = disputes = 0
@@ -65,7 +68,7 @@ def gather_network(edges: Edges, scaling: FoldScaling, edge: np.ndarray, folds: 
             votes += BITS_SET[byte]
         weight = 0.0
         if 2 * votes > fold_count:
-            weight = _least_positive(scaling.weight[edge[entry]]) if len(scaling.weight) else 1.0
+            weight = scaling.least_weight[edge[entry]] if len(scaling.weight) else 1.0
             common[shared_size], terms[shared_size], weights[shared_size] = entry, edge[entry], weight
             shared_size += 1
         if votes < fold_count:
@@ -73,23 +76,14 @@ def gather_network(edges: Edges, scaling: FoldScaling, edge: np.ndarray, folds: 
             for byte in range(folds.shape[1]):
                 differs[byte, disputes] = folds[entry, byte] ^ (255 if weight else 0)
             disputes += 1
-    shared = np.zeros(edges.values.shape[1])
-    _add_edges(edges.values, terms[:shared_size], weights, shared)
+    shared = np.empty(edges.values.shape[1])
+    _add_edges(edges.values, terms, weights, shared_size, np.zeros(len(shared)), shared)
     rescaling = _rescaling(
         edges, scaling, edge, folds, common[: shared_size * (len(scaling.weight) > 0)], weights
     )
     return Network(
         edge, folds, shared, shared_size, disputed[:disputes], differs, removal, rescaling, terms, weights
     )
-
-
-@inner_kernel
-def _least_positive(weights: np.ndarray) -> float:
-    least = np.inf
-    for weight in weights:
-        if 0 < weight < least:
-            least = weight
-    return least
 
 
 @summing_kernel
@@ -110,9 +104,12 @@ def _rescaling(
     for j, entry in enumerate(common):
         own, values = scaling.weight[edge[entry]], edges.values[edge[entry]]
         for fold in range(fold_count):
-            change[j, fold] = (own[fold] - weights[j]) * ((folds[entry, fold >> 3] >> (fold & 7)) & 1)
+            change[j, fold] = own[fold] - weights[j]
+        for byte, bits in enumerate(folds[entry]):
+            for fold in range(8 * byte, min(8 * byte + 8, fold_count) if bits < 255 else 0):
+                change[j, fold] *= (bits >> (fold & 7)) & 1
         # A constant added to every observation's strength changes no prediction.
-        total = 0.0
+        total = np.float32(0)
         for i in range(observations):
             total += values[i]
         mean = np.float32(total / observations)
@@ -127,21 +124,20 @@ def fold_strength(edges: Edges, scaling: FoldScaling, network: Network, fold: in
     terms, weights, standardized = network.terms, network.weights, len(scaling.weight) > 0
     byte, bit = fold >> 3, fold & 7
     count, size = 0, network.shared_size
+    differs = network.differs[byte]
     for j in range(len(network.disputed)):
-        terms[count] = j
-        count += (network.differs[byte, j] >> bit) & 1
+        terms[np.uint64(count)] = j
+        count += (differs[j] >> bit) & 1
     for j in range(count):
         edge, weights[j] = network.disputed[terms[j]], network.removal[terms[j]]
         terms[j] = edge
-        size += -1 if weights[j] else 1
-        if not weights[j]:
-            weights[j] = scaling.weight[edge, fold] if standardized else 1.0
-    for i in range(len(out)):
-        out[i] = network.shared[i]
+        adding = weights[j] == 0
+        size += 2 * adding - 1
+        weights[j] += adding * (scaling.weight[edge, fold] if standardized else np.float32(1))
+    _add_edges(edges.values, terms, weights, count, network.shared, out)
     if len(network.rescaling):
         for i in range(len(out)):
             out[i] += network.rescaling[fold, i]
-    _add_edges(edges.values, terms[:count], weights, out)
     if len(scaling.shift):
         for entry, edge in enumerate(network.edge):
             if (network.folds[entry, byte] >> bit) & 1:

@@ -1,4 +1,4 @@
-"""Selection by Pearson's or Spearman's correlation, at a p-value, a false discovery rate or a top fraction."""
+"""Selection by Pearson's or Spearman's r, at a p-value, a false discovery rate or a top fraction."""
 
 from functools import lru_cache
 

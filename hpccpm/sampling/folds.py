@@ -96,7 +96,8 @@ def make_folds(
     cohort: xr.Dataset, sample: Sample, cv: Any, repeats: int = 1, seed: int = 0, stratified: bool = False
 ) -> Folds:
     """`stratified` balances a number of folds by the target."""
-    families, draw = sample.family.max() + 1, None
+    draw: RandomFolds | SplitterFolds | None = None
+    families = sample.family.max() + 1
     unit = "subject" if families == sample.subject.max() + 1 else "family"
     if repeats > 1 and not isinstance(cv, int):
         raise InputError(f"repeats={repeats} needs cv to be a number of folds, but cv is {cv!r}.")
@@ -151,6 +152,6 @@ def _check(folds: np.ndarray, sample: Sample, description: str) -> None:
             )
         if (fewest := len(fold) - np.bincount(fold).max()) < 1 + terms + MIN_SPARE_ROWS:
             raise InputError(
-                f"cv: {description} leaves only {fewest} of {len(fold)} observations to train on in one fold, "
-                f"and at least {1 + terms + MIN_SPARE_ROWS} are needed."
+                f"cv: {description} leaves only {fewest} of {len(fold)} observations to train on "
+                f"in one fold, and at least {1 + terms + MIN_SPARE_ROWS} are needed."
             )

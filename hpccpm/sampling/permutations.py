@@ -86,7 +86,8 @@ def exchangeability(sample: Sample, strata: np.ndarray | None = None) -> Exchang
     for block_members in members.values():
         classes, rows = zip(*sorted(block_members), strict=True)
         by_type[classes].append(rows)
-    layout, block_type, movable, log_arrangements = [], [], set(), 0.0
+    block_type: list[int] = []
+    layout, movable, log_arrangements = [], set(), 0.0
     for number, (classes, blocks_rows) in enumerate(by_type.items()):
         rank, values = (
             np.unique(_codes(classes), return_inverse=True)[1],
@@ -151,8 +152,8 @@ def permuted_targets(
     if not scheme.movable_share:
         cause = "site" if sample.site is not None else "fold" if strata is not None else "kind of family"
         raise InputError(
-            f"No permutation can change {sample.name!r}: it is permuted {scheme.description}, and is constant "
-            f"within each {cause}. Its effect cannot be told from that of the {cause}."
+            f"No permutation can change {sample.name!r}: it is permuted {scheme.description}, "
+            f"and is constant within each {cause}. Its effect cannot be told from that of the {cause}."
         )
     if sample.covariates is None:
         return PermutedTargets(scheme, np.zeros(len(sample.rows)), sample.target, None, seed)

@@ -8,7 +8,7 @@ import numpy as np
 def random_keys(seed: int, purpose: str, resamples: range, width: int) -> np.ndarray:
     """(resample, width) uniform uint64. Unlike its distributions, NumPy's raw streams never change."""
     stream = np.random.PCG64([seed, crc32(purpose.encode())])
-    return stream.advance(resamples.start * int(width)).random_raw((len(resamples), width))  # type: ignore[attr-defined]
+    return stream.advance(resamples.start * int(width)).random_raw((len(resamples), width))
 
 
 def random_orders(seed: int, purpose: str, resamples: range, width: int) -> np.ndarray:

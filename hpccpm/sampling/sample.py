@@ -219,7 +219,8 @@ def _warn_of_undeclared(
             if 1 < values.nunique() < len(values):
                 kind = "site" if is_site else "family"
                 notes.append(
-                    f"{name!r} looks like a {kind} but is not the cohort's {kind}_column, so it is not allowed for."
+                    f"{name!r} looks like a {kind} but is not the cohort's {kind}_column, "
+                    "so it is not allowed for."
                 )
                 warn(notes[-1])
 
