@@ -61,7 +61,7 @@ class PrivateWorker(Worker):
         folder = local_directory and os.path.expanduser(os.path.expandvars(local_directory))
         # A paused worker would wait for ever: what fills its memory is the cohort, which never goes away.
         limits = {f"distributed.worker.memory.{action}": False for action in ("target", "spill", "pause")}
-        with dask.config.set(limits):
+        with dask.config.set(limits | {"distributed.worker.profile.enabled": False}):
             super().__init__(*arguments, local_directory=folder, **options)
 
     def start_http_server(self, *arguments: Any, **options: Any) -> None:

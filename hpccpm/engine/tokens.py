@@ -6,14 +6,15 @@ from its copy in another order.
 
 import dataclasses
 import hashlib
-from types import SimpleNamespace
+import pickle
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 
-class _Hasher(cloudpickle.Pickler):
+class _Hasher(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             digest = hashlib.sha256()
@@ -23,9 +24,11 @@ class _Hasher(cloudpickle.Pickler):
             return str(value.dtype), value.shape, digest.digest()
         if isinstance(value, np.ndarray):
             return "objects", value.tolist()
+        if isinstance(value, FunctionType | type):
+            return cloudpickle.dumps(value)
         if isinstance(value, set | frozenset):
             return "set", sorted(map(content_token, value))
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        if dataclasses.is_dataclass(value):
             # Fields alone, so that a cached property does not count.
             return type(value), [getattr(value, field.name) for field in dataclasses.fields(value)]
         return None

@@ -21,6 +21,7 @@ from hpccpm.job.claim import is_claimed, read_state
 from tests import block_gate
 from tests.commands import (
     assert_same_result,
+    command,
     refusal,
     saved_result,
     start,
@@ -285,6 +286,16 @@ def test_ingest_and_an_analysis_of_its_cohort_are_submitted_as_one_job(run, shar
     cohort = hpccpm.open_cohort(run.output / "abide" / "result.zarr")
     assert cohort.sizes["observation"] == 44
     assert_same_result(saved_result(run.output / "age"), hpccpm.cpm(cohort, **settings))
+
+
+def test_the_ingest_command_reads_its_files_on_the_cluster(run):
+    matrices = [np.corrcoef(series) for series in np.random.default_rng(0).normal(size=(3, 5, 40))]
+    for subject, matrix in enumerate(matrices):
+        np.save(f"sub-{subject}.npy", matrix)
+    outcome = command("ingest", "sub-*.npy", "--output", "new.zarr", *run.files()[1:])
+    assert "Workers: 1 of 1 connected." in outcome.err
+    expected = np.arctanh([matrix[np.triu_indices(5, 1)] for matrix in matrices])
+    np.testing.assert_allclose(hpccpm.open_cohort("new.zarr")["fc"], expected, atol=1e-6)
 
 
 def test_python_gets_the_same_cluster_with_one_thread_per_task_and_no_inherited_request(run, monkeypatch):

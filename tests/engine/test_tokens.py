@@ -32,6 +32,7 @@ def test_different_content_has_different_tokens():
         partial(max, 1),
         partial(max, 2),
     ]
+    values += [lambda: square, lambda: square.T]
     assert len(set(map(content_token, values))) == len(values)
 
 
