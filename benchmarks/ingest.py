@@ -25,7 +25,7 @@ import sys, pathlib, numpy as np
 from nilearn.connectome import ConnectivityMeasure
 from sklearn.covariance import EmpiricalCovariance
 series = [np.loadtxt(path) for path in sorted(pathlib.Path(sys.argv[1]).iterdir())]
-r = ConnectivityMeasure(EmpiricalCovariance(), kind="correlation").fit_transform(series)
+r = ConnectivityMeasure(EmpiricalCovariance(store_precision=False), kind="correlation").fit_transform(series)
 np.save(sys.argv[2], np.arctanh(r[:, *np.triu_indices(r.shape[1], 1)]))
 """
 NIFTI_SCRIPT = """
@@ -42,13 +42,20 @@ for path in sorted(pathlib.Path(sys.argv[1]).glob("*.nii.gz")):
 np.save(sys.argv[2], rows)
 """
 OPEN_SCRIPT = """
-import resource, sys, time
+import resource, sys, time, numpy as np
 from hpccpm import open_cohort
 open_cohort(sys.argv[1]).fc[0, 0].values
 before, start = resource.getrusage(0).ru_maxrss, time.perf_counter()
 fc = open_cohort(sys.argv[1]).fc.values
 seconds, grown = time.perf_counter() - start, (resource.getrusage(0).ru_maxrss - before) / 1024
 print(f"{fc.shape}: {seconds:.3f} s; peak memory grew by {grown:.0f} MiB for {fc.nbytes / 2**20:.0f} MiB")
+np.save(sys.argv[1] + ".npy", fc)
+del fc
+readers = {"hpccpm": lambda path: open_cohort(path).fc.values, "NumPy": lambda path: np.load(path + ".npy")}
+for name, read in 3 * [*readers.items()]:
+    start = time.perf_counter()
+    read(sys.argv[1])
+    print(f"again, {name}: {time.perf_counter() - start:.3f} s")
 """
 
 

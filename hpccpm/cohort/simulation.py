@@ -118,7 +118,7 @@ def simulate(
         rows *= np.sqrt(0.5)
         return rows.reshape(observations, -1)
 
-    table = _people(subjects, families, random).iloc[person].reset_index(drop=True)
+    table = _people(subjects, families, seed, random).iloc[person].reset_index(drop=True)
     own_trait = heritable(1)
     trait = observed(own_trait)[:, 0]
     if trials > 1:
@@ -163,8 +163,7 @@ def simulate(
     standard = (score - score.mean()) / score.std()
     table["anxiety"] = np.round(100 / np.maximum(3.75 - 0.7 * standard, 1.5))
     table["depression"] = np.round(35 + 8 * (0.6 * standard + 0.8 * extras.standard_normal(subjects)[person]))
-    # Cohorts from different seeds are different people, and must not look like the same ones.
-    ids = table.pop("subject").str.replace("sub-", f"sub-s{seed}n" if seed else "sub-")
+    ids = table.pop("subject")
     cohort = assemble(fc, ids, table, node_table, "family" if families else None, "site" if sites else None)
     return cohort.assign_coords(planted=("edge", planted if effect else np.zeros_like(planted)))
 
@@ -218,19 +217,22 @@ def _task(
     }
 
 
-def _people(subjects: int, families: int, random: np.random.Generator) -> pd.DataFrame:
+def _people(subjects: int, families: int, seed: int, random: np.random.Generator) -> pd.DataFrame:
+    # Cohorts from different seeds are different people, and must not look like the same ones.
+    study = f"s{seed}n" if seed else ""
     number = np.arange(subjects)
     is_twin = number < 2 * families
     eldest = np.where(is_twin, number - number % 2, number)
     people = pd.DataFrame(
         {
-            "subject": [f"sub-{each + 1:04}" for each in number],
+            "subject": [f"sub-{study}{each + 1:04}" for each in number],
             "age": random.uniform(18, 65, subjects).round(1)[eldest],
             "sex": random.choice(["F", "M"], subjects)[eldest],
         }
     )
     if families:
-        people["family"] = [f"family{each + 1:04}" for each in eldest]
-        people["Mother_ID"], people["Father_ID"] = 100_000 + eldest, 500_000 + eldest
+        people["family"] = [f"family{study}{each + 1:04}" for each in eldest]
+        mothers = 10**7 * (seed % 10**8) + 100_000 + 2 * eldest
+        people["Mother_ID"], people["Father_ID"] = mothers, mothers + 1
         people["Zygosity"] = np.where(is_twin, np.where(number // 2 % 2, "DZ", "MZ"), "NotTwin")
     return people

@@ -22,7 +22,7 @@ from hpccpm.errors import InputError
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "hpccpm_cohort_format"
-_ORDER_KEY = "variable_order"
+_NAMES_KEY = "variable_names"
 _FLAT_CHUNKS = {"name": "default", "separator": "."}
 
 
@@ -71,8 +71,9 @@ def open_cohort(path: Path | str) -> xr.Dataset:
             text = variable.values.astype(object)
             variable.values = np.where(text == "", np.nan, text)
     check_cohort(cohort)
-    order = cohort.attrs.pop(_ORDER_KEY, [])
-    return cohort[list(dict.fromkeys([*(name for name in order if name in cohort), *cohort.variables]))]
+    names = {stored: name for stored, name in cohort.attrs.pop(_NAMES_KEY, []) if stored in cohort}
+    ordered = cohort[list(dict.fromkeys([*names, *cohort.variables]))]
+    return ordered.rename_vars({stored: name for stored, name in names.items() if name != stored})
 
 
 def _check_chunks(path: Path, arrays: dict[str, Any]) -> None:
@@ -121,10 +122,19 @@ def _storable(cohort: xr.Dataset) -> xr.Dataset:
         if variable.dtype.kind in "OTU":
             text = np.where(pd.isna(variable.values), "", variable.values.astype(object)).astype(str)
             rest[name] = variable.copy(data=text.astype(object))
-    # A variable that the user assigned may have any name. Those that came escaped keep theirs.
-    names = {str(name): "%".join(map(escape, str(name).split("%"))) for name in rest.data_vars}
-    return rest.rename_vars(names).assign_attrs(
-        {_ORDER_KEY: ["fc", *(names.get(str(name), name) for name in rest.variables)]}
+    names: dict[str, str] = {}
+    taken = {"fc", *(str(name).casefold() for name in rest.coords)}
+    for name in map(str, rest.variables):
+        # A variable that the user assigned may have any name. Those that came escaped keep theirs.
+        stored = "%".join(map(escape, name.split("%")))
+        # Some file systems ignore letter case, and HCP has a `Subject`.
+        while name in rest.data_vars and stored.casefold() in taken:
+            stored += "_"
+        names[name] = stored
+        taken.add(stored.casefold())
+    order = [["fc", "fc"], *([stored, name] for name, stored in names.items())]
+    return rest.rename_vars({name: stored for name, stored in names.items() if name != stored}).assign_attrs(
+        {_NAMES_KEY: order}
     )
 
 

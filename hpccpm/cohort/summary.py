@@ -108,9 +108,9 @@ def describe(cohort: xr.Dataset) -> str:
         *(f"  {name:<{width}}  {_describe_phenotype(column)}" for name, column in shown.items()),
     ]
     lines += [f"  and {table.shape[1] - shown.shape[1]} more"] * (table.shape[1] > shown.shape[1])
-    sizes = cohort.sizes
+    sizes, subjects = cohort.sizes, len(set(cohort["subject"].values))
     facts = {
-        "Cohort": f"{sizes['observation']} observations of {len(set(cohort['subject'].values))} subjects; "
+        "Cohort": f"{counted(sizes['observation'], 'observation')} of {counted(subjects, 'subject')}; "
         f"{sizes['node']} nodes, {sizes['edge']} edges",
         "Node columns": ", ".join(nodes.columns),
     }

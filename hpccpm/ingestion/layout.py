@@ -84,6 +84,11 @@ def stack_parts(stored: Stored, subjects: int, options: Options) -> list[dict[in
     layouts: list[tuple[int, ...]]
     if len(shape) == 2 and stored.values and subjects == 1:  # MATLAB drops a last axis of length 1.
         return [{}]
+    if len(shape) == 2 and subjects not in shape:
+        raise Unsettled(
+            f"its shape is {shape}, but --order names {subjects} subjects. It is for stacks, "
+            "with an ID per row"
+        )
     if len(shape) == 2 and options.edge_order is None:
         raise Unsettled(f"tools order edges differently, so give --edge-order: {EDGE_ORDER_ADVICE}")
     if len(shape) == 2:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from hpccpm.cohort.summary import counted
 from hpccpm.errors import InputError, some
 from hpccpm.ingestion.connectivity import fisher_z
 from hpccpm.ingestion.ids import stem
@@ -201,7 +202,7 @@ def check_repeats(subjects: Sequence[str], scans: Sequence[Scan], options: Optio
     repeated = {subject: paths for subject, paths in files.items() if len(paths) > 1}
     for subject, paths in repeated.items():
         raise InputError(
-            f"{len(repeated)} IDs appear more than once: {subject} does {len(paths)} times, "
+            f"Found repeats of {counted(len(repeated), 'ID')}: {subject} appears {len(paths)} times, "
             f"in {some(dict.fromkeys(paths), 3)}. "
             "If these are runs, sessions or tasks, give --repeats combine, combine-runs or separate. "
             "If they are duplicates, correct them, or choose among them with --include or --ignore."

@@ -102,9 +102,9 @@ def ingest(paths: Sequence[Path | str] | Path | str, **settings: Any) -> xr.Data
 
     workspace = Workspace(store)
     rows, resumed = workspace.read(scans, options, atlas)
-    entries = observations.make_entries(scans, rows, names)
+    found = observations.make_entries(scans, rows, names)
     reference = schema.node_table(existing) if existing is not None else atlas.nodes if atlas else None
-    entries = observations.usable(entries, options, None if reference is None else len(reference), note)
+    entries = observations.usable(found, options, None if reference is None else len(reference), note)
     observations.check_repeats(
         [entry.subject for entry in entries], [entry.scan for entry in entries], options
     )
@@ -116,12 +116,11 @@ def ingest(paths: Sequence[Path | str] | Path | str, **settings: Any) -> xr.Data
     table, matched = phenotypes.join(tables, subjects, measured, note)
     table = _with_measured(table, measured, tables, note)
 
+    read = counted(len({entry.scan.path for entry in entries}), "file") + f" ({kind})" * bool(kind)
     record = {
         "version": hpccpm.__version__,
         "paths": [os.path.abspath(path) for path in several(paths)],
-        "read": counted(len({entry.scan.path for entry in entries}), "file")
-        + f" ({kind})" * bool(kind)
-        + f", {resumed} of them in an earlier run" * bool(resumed),
+        "read": read + f", {resumed} of them in an earlier run" * bool(resumed),
         "matched": matched,
         "values": TRANSFORMS[values],
         "atlas": atlas and atlas.name,
@@ -130,6 +129,7 @@ def ingest(paths: Sequence[Path | str] | Path | str, **settings: Any) -> xr.Data
         "settings": options.changed(
             "cohort", "choosing files", "file layout", "files beside a run", "leaving out"
         ),
+        "left_out": sorted({entry.place for entry in found} - {entry.place for entry in entries}),
         "notes": notes,
     }
     history = [*json.loads(existing.attrs.get("ingests", "[]") if existing is not None else "[]"), record]

@@ -48,6 +48,14 @@ def test_abide_goes_in_as_a_stack_and_as_raw_files_and_they_agree(shared_data, t
     assert stacked.FIQ.min() > 0
 
 
+def test_ingest_reads_on_the_workers_of_a_cluster(shared_data, tmp_path):
+    (tmp_path / "cluster.yaml").write_text("kind: local\n")
+    files = sorted((shared_data / "abide/rois_cc200").iterdir())[:3]
+    assert run("ingest", *files, "--output", tmp_path / "there", "--cluster", tmp_path / "cluster.yaml") == 0
+    assert run("ingest", *files, "--output", tmp_path / "here") == 0
+    assert hpccpm.open_cohort(tmp_path / "there").equals(hpccpm.open_cohort(tmp_path / "here"))
+
+
 def test_simulate_then_info_describe_the_same_cohort(tmp_path, capsys):
     assert run("simulate", tmp_path / "s", "--subjects", 12, "--nodes", 6, "--sites", 2) == 0
     written = capsys.readouterr().out

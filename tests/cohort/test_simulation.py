@@ -46,11 +46,12 @@ def test_sites_confounds_trials_and_gaps_are_there_when_asked_for():
 
 
 def test_cohorts_of_one_population_share_their_network_but_not_their_subjects():
-    first, again, other = (simulate(10, 20, seed=seed, population=5) for seed in (1, 1, 2))
+    first, again, other = (simulate(10, 20, seed=seed, population=5, families=3) for seed in (1, 1, 2))
     assert first.identical(again)
     assert first.planted.equals(other.planted)
     assert not np.allclose(first.fc, other.fc)
-    assert not set(first.subject.values) & set(other.subject.values)
+    for name in "subject", "family", "Mother_ID":
+        assert not set(first[name].values) & set(other[name].values)
 
 
 @pytest.mark.parametrize("keywords", [{"subjects": 1}, {"nodes": 1}, {"missing": 2}, {"subjects": 10**9}])

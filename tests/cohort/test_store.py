@@ -33,12 +33,15 @@ def test_any_phenotype_name_survives_the_store(tmp_path):
         "a\\b",
     ]
     table = pd.DataFrame({name: [1.5, np.nan, number] for number, name in enumerate(names)})
-    table = table.assign(key=["a", "b", "c"], words=["é", None, "=x"])
+    table = table.assign(Subject=[1, 2, 3], Key=[4, 5, 6], key=["a", "b", "c"], words=["é", None, "=x"])
     cohort = make_cohort(np.eye(3), table, id_column="key", edge_order="upper")
     save_cohort(cohort, tmp_path / "c.zarr")
     opened = open_cohort(tmp_path / "c.zarr")
     pd.testing.assert_frame_equal(schema.phenotype_table(opened), schema.phenotype_table(cohort))
     assert list(schema.phenotype_table(opened)) == list(table)
+    assert opened["Subject"].values.tolist() == [1, 2, 3]
+    folders = [path.name.casefold() for path in (tmp_path / "c.zarr").iterdir()]
+    assert len(set(folders)) == len(folders)
     assert opened.subject.values.tolist() == ["a", "b", "c"]
     assert schema.fingerprint(opened) == schema.fingerprint(cohort)
 

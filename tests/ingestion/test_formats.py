@@ -240,7 +240,7 @@ def test_stacks_of_edges_and_matrices(ingest, data, order, form):
     [
         ("a\nb\nc\n", {}, "--edge-order"),
         ("a\nb\n", {"edge_order": "upper"}, "names 2 subjects"),
-        ("a\nb\na\n", {"edge_order": "upper"}, "a does 2 times"),
+        ("a\nb\na\n", {"edge_order": "upper"}, "a appears 2 times"),
     ],
 )
 def test_a_stack_needs_its_edge_order_and_each_id_once(ingest, data, order, ids, settings, message):
