@@ -7,6 +7,7 @@ procedure. Those whose names start with "naive" are the obvious alternatives to 
 """
 
 import argparse
+import gc
 import json
 import time
 import warnings
@@ -263,6 +264,7 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.designs) - set(DESIGNS):
         parser.error(f"no design {', '.join(unknown)}. Choose from {', '.join(DESIGNS)}.")
+    gc.freeze()  # Results are many small objects, and each collection would visit every import.
     deadline, too_high = time.monotonic() + given.seconds, []
     limit = stats.binom.ppf(0.975, given.cohorts, ALPHA) / given.cohorts
     print(f"In {given.cohorts} null cohorts, an exact test stays at or below {limit:.1%} in 97.5% of runs.\n")

@@ -1,4 +1,4 @@
-"""Networks that separate people high on one score alone from those high on another (Wang et al., 2021)."""
+"""Networks that separate people high on one score alone from those high on another (Wang et al.)."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal

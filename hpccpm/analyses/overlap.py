@@ -148,7 +148,8 @@ def overlap(
         notes.append(f"{opposite} edges have opposite signs in the two. Do the targets point the same way?")
     notes += [PUBLISHED_NOTE] if procedure == "takagi" else []
     target = " and ".join(map(target_of, results))
-    title = f"Overlap of the networks of {target}{' and a mask' * (len(results) == 1)}: {permutations:,} permutations"
+    title = f"Overlap of the networks of {target}{' and a mask' * (len(results) == 1)}"
+    title += f": {permutations:,} permutations"
     return result.assign_attrs(result_attrs("overlap", title, notes, settings), target=target)
 
 

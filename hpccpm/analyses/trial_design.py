@@ -59,7 +59,7 @@ def design_trials(cohort: xr.Dataset, settings: Mapping[str, Any]) -> tuple[Samp
     target, notes = _oriented(sample, settings["high"])
     labels = pd.DataFrame({each: phenotype(cohort, each).iloc[sample.rows].to_numpy() for each in runs})
     run = labels.groupby([sample.subject, *runs]).ngroup().to_numpy()
-    by_run = _varies(target, run).mean() > 0.5
+    by_run = bool(_varies(target, run).mean() > 0.5)
     stratum = run if by_run else sample.subject
     block = run if not by_run else sample.task_block if blocks else np.arange(len(run))
     assert block is not None
