@@ -16,7 +16,7 @@ from hpccpm.analyses.frozen import bootstrap_draws, with_bounds
 from hpccpm.analyses.networks import ResultSetting, one_target, read_result, target_name
 from hpccpm.analyses.results import long_table, records, result_attrs, text
 from hpccpm.analyses.scores import Predictions, Scorer
-from hpccpm.engine.pvalues import max_statistic_p_value, p_value
+from hpccpm.engine.pvalues import TIE, max_statistic_p_value, p_value
 from hpccpm.errors import InputError, some
 from hpccpm.ingestion.ids import id_key
 from hpccpm.kernels.scoring import adjusted, make_nuisance
@@ -28,6 +28,7 @@ from hpccpm.settings import validated
 
 MIN_SUBJECTS = 10
 MIN_PERMUTATIONS = 99
+FEW_FOLDS = 10
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,8 @@ def compare(
     difference = scores[0] - scores[1]
 
     draws = bootstrap_draws(pair, _bootstrap(shared, seed), bootstraps)
-    inflation = np.maximum(*map(_inflation, results))
-    errors = (draws - draws.mean(axis=0)) * np.sqrt(inflation)[:, None]
+    inflation = _inflation(results, metrics, draws.var(axis=0), shared[0].sizes["observation"])
+    errors = (draws - draws.mean(axis=0)) * np.sqrt(inflation)
     axes = ("model", "metric")
     result = xr.Dataset(
         {
@@ -89,7 +90,7 @@ def compare(
             "conditional_interval": (("bound", *axes), np.quantile(draws, INTERVAL, axis=0)),
             "p_value": (axes, p_value(np.abs(difference), np.abs(errors))),
             "p_corrected": (axes, max_statistic_p_value(np.abs(difference), np.abs(errors), (0,))),
-            "inflation": ("model", inflation),
+            "inflation": (axes, inflation),
         },
         {
             "result": text(["first", "second"]),
@@ -199,17 +200,33 @@ def _bootstrap(shared: list[xr.Dataset], seed: int) -> Bootstrap:
     return make_bootstrap(cast(Sample, groups), seed)
 
 
-def _inflation(result: xr.Dataset) -> np.ndarray:
-    """(model) how many times the variance of a score exceeds that for fixed predictions.
+def _folds(result: xr.Dataset) -> int:
+    return int(result["fold"].max()) + 1 if "fold" in result else 0
 
-    It is at least Nadeau and Bengio's (2003) 1 + k / (k - 1) for k folds. Where the result's own null
-    shows more, as it does for leave-one-out, it is that.
+
+def _inflation(results: list[xr.Dataset], metrics: list[str], variance: np.ndarray, size: int) -> np.ndarray:
+    """(model, metric) how many times the difference's variance is taken to exceed the bootstrap's.
+
+    It is the greatest of Nadeau and Bengio's (2003) 1 + k / (k - 1) for k folds, and of what each result's
+    null shows against the 1 / (n - 1) of fixed predictions. With many folds that is still too little, so
+    the variance is then also at least that of the difference between the two nulls.
     """
-    if "fold" not in result:
-        return np.ones(result.sizes["model"])
-    folds, subjects = int(result["fold"].max()) + 1, len(set(result["subject"].values))
-    measured = result["null"].sel(metric="r").var("permutation").values * (subjects - 1)
-    return np.maximum(measured, 1 + folds / (folds - 1))
+    inflation = np.ones(variance.shape)
+    for result in results:
+        if folds := _folds(result):
+            subjects = len(set(result["subject"].values))
+            measured = result["null"].sel(metric=["r"]).var("permutation").values * (subjects - 1)
+            inflation = np.maximum(inflation, np.maximum(measured, 1 + folds / (folds - 1)))
+    if max(map(_folds, results)) <= FEW_FOLDS:
+        return inflation
+    nulls = [
+        each["null"].sel(metric=metrics).values * np.sqrt(each.sizes["observation"] / size)
+        for each in results
+        if each.sizes["permutation"] >= MIN_PERMUTATIONS
+    ]
+    count = min(map(len, nulls))
+    least = (nulls[0][:count] - sum(null[:count] for null in nulls[1:])).var(axis=0)
+    return np.maximum(inflation, least / np.where(variance > TIE**2, variance, np.inf))
 
 
 def _steiger(pair: Pair, r: np.ndarray) -> np.ndarray:
@@ -233,7 +250,17 @@ def _scores(result: xr.Dataset) -> pd.DataFrame:
     result, conditional = with_bounds(result, "conditional_interval")
     table = long_table(
         result,
-        ["first", "second", "difference", *bounds, "p_value", "p_corrected", *conditional, "steiger_z"],
+        [
+            "first",
+            "second",
+            "difference",
+            *bounds,
+            "p_value",
+            "p_corrected",
+            *conditional,
+            "inflation",
+            "steiger_z",
+        ],
     )
     if "steiger_z" in table:
         table["steiger_z"] = table["steiger_z"].where(table["metric"] == "r")
@@ -242,7 +269,7 @@ def _scores(result: xr.Dataset) -> pd.DataFrame:
 
 def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
     table = _scores(result)
-    conditional = [name for name in table if name.startswith("conditional")]
+    conditional = [name for name in table if name.startswith(("conditional", "inflation"))]
     return {
         "scores": table.drop(columns=conditional),
         "conditional": table[["model", "metric", *conditional]],
@@ -256,7 +283,6 @@ def summary(result: xr.Dataset) -> dict[str, Any]:
         "second": settings["second"],
         "observations": result.sizes["observation"],
         "subjects": len(set(result["subject"].values)),
-        "inflation": result["inflation"].to_series().to_dict(),
         "scores": records(_scores(result)),
     }
 

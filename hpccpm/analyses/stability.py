@@ -60,8 +60,8 @@ def stability(
     """Test how often folds select each edge, and the size of the components that stable edges form.
 
     Training folds overlap, so they agree on edges of pure noise too: only permutation shows what is
-    more than chance. `p_component` is the network-based statistic (Zalesky et al., 2010), and `p_tfce`
-    its threshold-free form (Baggio et al., 2018). Both are corrected over all edges of both signs.
+    more than chance. `p_component` is the network-based statistic, and `p_tfce`
+    its threshold-free form. Both are corrected over all edges of both signs.
     `p_value` is each edge's own and is uncorrected, and `q_value` is its false discovery rate.
     """
     settings = {"target": target, "frequency": frequency, **keywords}

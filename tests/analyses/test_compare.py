@@ -62,6 +62,14 @@ def test_a_result_equals_itself_and_beats_one_without_the_planted_edges(cohort, 
     assert result["interval"][0] > 0
 
 
+def test_leave_one_out_varies_at_least_as_much_as_the_two_nulls_differ(cohort):
+    noise = cohort.isel(observation=slice(60)).assign(score=cohort["age"][:60])
+    results = [hpccpm.cpm(noise, cv="loo", threshold=threshold, **RUN) for threshold in (0.01, 0.012)]
+    result = hpccpm.compare(results[0], second=results[1], bootstraps=400).sel(COMBINED_R)
+    spread = float((results[0]["null"] - results[1]["null"]).sel(COMBINED_R).std())
+    assert np.diff(result["conditional_interval"]) < 3 * spread < np.diff(result["interval"])
+
+
 def test_frozen_models_need_no_widening_and_different_targets_have_no_error_scores(cohort):
     results = [
         hpccpm.transfer(cohort, model=cohort["planted"], **RUN | {"target": name})

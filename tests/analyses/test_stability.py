@@ -57,12 +57,12 @@ def test_frequencies_are_cpms_whatever_the_options(cohort):
     np.testing.assert_array_equal(result["selection_frequency"], expected)
 
 
-def test_a_planted_network_is_found():
-    cohort = hpccpm.simulate(200, 30, effect=0.5, planted_share=0.06)
-    found = hpccpm.stability(cohort, "score", permutations=199)["q_value"].values <= 0.2
+def test_a_planted_network_is_a_significant_component():
+    cohort = hpccpm.simulate(200, 30, effect=0.5, planted_share=0.2)
+    found = hpccpm.stability(cohort, "score", permutations=199)["p_component"].values <= 0.05
     planted = np.array([cohort["planted"] > 0, cohort["planted"] < 0])
     assert found[planted].mean() > 0.8
-    assert planted[found].mean() > 0.7
+    assert found[~planted].mean() < 0.1
 
 
 def test_no_edges_or_no_permutations_give_a_result_without_claims(cohort):

@@ -175,7 +175,8 @@ def test_a_model_of_age_transfers_to_held_out_abide_sites(shared_data):
     own = table.iloc[result["row"].values]
     terms = pd.get_dummies(own[["func_mean_fd", "SEX", "SITE_ID"]], drop_first=True)
     combined = result.sel(COMBINED_R)
-    print(model.attrs["title"], result.attrs, combined, sep="\n")
+    print(model.attrs["title"], result.attrs["title"], *result.attrs["notes"], sep="\n")
+    print(combined[["score", "interval", "p_value"]].data_vars)
     assert combined["score"] == pytest.approx(partial_r(combined["prediction"][0], own["AGE_AT_SCAN"], terms))
     assert combined["interval"][0] > 0.1
     assert combined["p_corrected"] == 0.001
