@@ -59,7 +59,7 @@ def test_each_programs_order_and_units_give_the_same_parameters(shared_data, tmp
         motion.read_motion(folder / "nilearn/spm_confounds.txt")
 
 
-@pytest.mark.parametrize(("name", "unsteady"), zip(TABLES[:3], (3, 1, 0), strict=True))
+@pytest.mark.parametrize(("name", "unsteady"), list(zip(TABLES[:3], (3, 1, 0), strict=True)))
 def test_fmriprep_confounds_are_regressed_out_after_its_unsteady_frames(
     ingest, data, shared_data, name, unsteady
 ):
