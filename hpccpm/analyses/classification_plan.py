@@ -60,6 +60,10 @@ def plan_classification(cohort: xr.Dataset, settings: Mapping[str, Any]) -> Plan
         usable = network.edges
         if not usable.any():
             raise InputError("edges: the network has no edges, so there is nothing to classify from.")
+        if not len(network.subjects):
+            notes.append(
+                "A mask does not record whom it was selected on. It must not have been these subjects."
+            )
         if network.absent:
             notes.append(f"The cohort lacks {network.absent:,} of the network's edges.")
     selection = None

@@ -9,7 +9,7 @@ from hpccpm import engine
 from hpccpm.analyses.classification_confounds import name_terms
 from hpccpm.analyses.classification_plan import Plan
 from hpccpm.analyses.classification_scores import scored_result
-from hpccpm.analyses.identity import PROBE, connectivity_probe
+from hpccpm.analyses.identity import identifiers
 from hpccpm.analyses.masks import SIGNS
 from hpccpm.analyses.results import atlas_coordinates, result_attrs, text
 from hpccpm.analyses.scores import Predictions
@@ -50,9 +50,10 @@ def build_result(plan: Plan, fits: engine.Arrays, null: np.ndarray, edge_set_nul
         p_random_edges=("metric", p_value(result["score"].values, edge_set_null)),
         **_classifier(plan, fits),
     ).assign_coords({"network": text(SIGNS), **atlas_coordinates(plan.cohort)})
-    result[PROBE] = connectivity_probe(plan.cohort).isel(observation=sample.rows)
+    result = result.assign(identifiers(plan.cohort, sample.rows))
     if plan.network is not None and len(plan.network.subjects):
         result["origin_subject"] = "origin", text(plan.network.subjects)
+        result["origin_family_id"] = "origin_family", text(plan.network.families)
         if plan.network.probe is not None:
             result["origin_probe"] = plan.network.probe.reset_coords(drop=True).rename(ORIGIN_DIMENSIONS)
     title = (

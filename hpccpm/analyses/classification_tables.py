@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hpccpm.analyses.frozen import with_bounds
 from hpccpm.analyses.results import exclusion_table, label_edges, long_table, records
 
 
 def _scores(result: xr.Dataset) -> pd.DataFrame:
-    bounds = {
-        f"interval_{bound}": result["interval"].sel(bound=bound, drop=True) for bound in ("low", "high")
-    }
-    table = long_table(result.assign(bounds), ["score", *bounds, "p_value", "p_random_edges", "pooled_score"])
+    result, bounds = with_bounds(result)
+    table = long_table(result, ["score", *bounds, "p_value", "p_random_edges", "pooled_score"])
     if "fold_auc" in result and result["fold_auc"].notnull().any():
         table.loc[len(table), ["metric", "score"]] = "mean_fold_auc", float(result["fold_auc"].mean())
     return table.dropna(axis=1, how="all")

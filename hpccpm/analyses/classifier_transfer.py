@@ -113,14 +113,7 @@ def _scored(
     negative, positive, labels = class_names(sample, known[1] if positive is None else positive)
     used, seed, count = cohort.isel(observation=sample.rows), settings["seed"], settings["permutations"]
     notes = list(sample.notes)
-    for origin in network, _earlier_selection(saved, network):
-        notes += refuse_circular(
-            origin,
-            sample.subject_ids,
-            settings["allow_circular"],
-            cohort=used,
-            separate_ids=settings["separate_ids"],
-        )
+    notes += _refuse_known_subjects(used, saved, network, settings)
     predictions = Predictions(
         _logits(used, saved, network, notes)[None], labels[None], ClassScorer(sample.site)
     )
@@ -149,12 +142,21 @@ def _permute(data: tuple[Predictions, PermutedTargets], permutations: range) -> 
     return {"score": predictions.scorer(np.broadcast_to(predictions.values, labels.shape), labels)}
 
 
-def _earlier_selection(saved: xr.Dataset, network: Network) -> Network:
-    """Whoever chose the network that the classifier was given."""
-    subjects = saved["origin_subject"].values if "origin_subject" in saved else np.empty(0, object)
-    names = {new: old for old, new in ORIGIN_DIMENSIONS.items()}
-    probe = saved["origin_probe"].rename(names) if "origin_probe" in saved else None
-    return replace(network, subjects=subjects, probe=probe)
+def _refuse_known_subjects(
+    cohort: xr.Dataset, saved: xr.Dataset, network: Network, settings: Mapping[str, Any]
+) -> list[str]:
+    """Those who trained the classifier, and those who chose the network that it was given."""
+    origins, names = [network], {new: old for old, new in ORIGIN_DIMENSIONS.items()}
+    if "origin_subject" in saved:
+        subjects, families = saved["origin_subject"].values, saved["origin_family_id"].values
+        probe = saved["origin_probe"].rename(names) if "origin_probe" in saved else None
+        origins.append(replace(network, subjects=subjects, families=families, probe=probe))
+    ids, allowed, separate = cohort["subject"].values, settings["allow_circular"], settings["separate_ids"]
+    return [
+        note
+        for origin in origins
+        for note in refuse_circular(origin, ids, allowed, cohort=cohort, separate_ids=separate)
+    ]
 
 
 def _unscored(
@@ -186,14 +188,7 @@ def _unscored(
     if not len(rows):
         raise InputError(f"No observation can be classified. {notes[-1]}")
     used = cohort.isel(observation=rows)
-    for origin in network, _earlier_selection(saved, network):
-        notes += refuse_circular(
-            origin,
-            subjects[rows],
-            settings["allow_circular"],
-            cohort=used,
-            separate_ids=settings["separate_ids"],
-        )
+    notes += _refuse_known_subjects(used, saved, network, settings)
     excluded = {
         "target": text([attrs["target"]] * len(dropped)),
         "row": dropped,

@@ -86,3 +86,10 @@ def test_a_cohort_that_does_not_fit_is_refused(new, cohort, classifier, change, 
 def test_another_kind_of_result_is_refused(new, classifier):
     with pytest.raises(InputError, match="Give one of classify"):
         apply(new, apply(new, classifier))
+
+
+def test_relatives_of_the_training_subjects_are_refused():
+    twins = hpccpm.simulate(subjects=80, nodes=12, families=40)
+    elder, younger = (twins.isel(observation=slice(start, None, 2)) for start in (0, 1))
+    with pytest.raises(InputError, match="relatives of 40"):
+        apply(younger, hpccpm.classify(elder, cv=3, **SETTINGS))

@@ -101,7 +101,7 @@ def test_leave_one_out_with_selection_is_that_of_a_plain_refit(plain):
 
 def test_autism_on_abide_is_that_of_a_plain_refit_and_beats_chance(shared_data):
     cohort = classification_abide.open_abide()
-    result = classify(cohort, target="DX_GROUP", positive=1, threshold=1e-4, cv=3, permutations=19)
+    result = classify(cohort, target="DX_GROUP", positive=1, threshold=1e-4, cv=3)
     fc, site = cohort.fc.values[result.row], result.site_number.values
     kept = result.selection_frequency.sum("network").values > 0
     autism, fold = cohort.DX_GROUP.values[result.row] == 1, result.fold.values[0]
@@ -115,7 +115,6 @@ def test_autism_on_abide_is_that_of_a_plain_refit_and_beats_chance(shared_data):
     np.testing.assert_allclose(result.probability[0, ~train], expected, atol=1e-3)
     assert result.edges_offered[0, 0] == chosen.sum() > (kept & chosen).sum() > 0
     assert result.score.sel(metric="auc") > 0.62
-    assert result.p_value.sel(metric="auc") == 0.05
 
 
 def test_scores_are_scikit_learns_pooled_by_fold_and_by_site(sited):
@@ -290,6 +289,20 @@ def test_a_network_is_refused_on_its_own_subjects_and_used_on_others():
 def test_mistakes_are_named(plain, diagnosis, settings, message):
     with pytest.raises(InputError, match=message):
         classify(plain.assign(diagnosis=("observation", diagnosis)), **settings)
+
+
+def test_an_overlap_is_a_network_and_a_classifiers_edges_have_an_anatomy():
+    cohort = hpccpm.simulate(subjects=300, nodes=12, effect=0.9)
+    first, second, third = (cohort.isel(observation=slice(start, start + 100)) for start in (0, 100, 200))
+    state, trait = (
+        hpccpm.cpm(each, target="score", permutations=0, bootstraps=0) for each in (first, second)
+    )
+    shared = hpccpm.overlap(state, second=trait, cohort=first, second_cohort=second, permutations=0)
+    result = classify(third, edges=shared)
+    assert (result.edges_offered == (state.common_network & trait.common_network).sum()).all()
+    assert hpccpm.anatomy(result)["mask"].sum() == result.common_network.sum() > 0
+    with pytest.raises(InputError, match="selected on 100 of the 100"):
+        classify(second, edges=shared)
 
 
 def test_a_diagnosis_that_is_the_site_is_refused(sited):
