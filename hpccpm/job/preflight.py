@@ -13,7 +13,7 @@ from hpccpm.job.definition import INGEST, Job, Step
 from hpccpm.job.inputs import Inputs
 from hpccpm.job.layout import check_writable, storage_errors
 from hpccpm.job.output import Output
-from hpccpm.job.trial import Enough, Trial, trial_changes
+from hpccpm.job.trial import Enough, Trial, rehearse
 from hpccpm.yaml_files import located
 
 DRIVER_MODULE = "hpccpm.job.driver"
@@ -48,7 +48,7 @@ def check_analyses(job: Job, inputs: Inputs, pending: list[Step], overwrite: boo
     for step in pending:
         if not step.needs & {other.name for other in pending}:
             with located(job.path), step.located(), execution(observers=(stop,)), suppress(Enough):
-                inputs.call(step, **trial_changes(step, overwrite))
+                rehearse(step, inputs, overwrite)
 
 
 def batch_scripts(config: Batch, workspace: Workspace, submitted: bool) -> dict[str, str]:

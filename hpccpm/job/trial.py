@@ -1,16 +1,20 @@
 """Estimating a job's cost by running the first blocks of each piece of its work on one thread."""
 
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import psutil
+import xarray as xr
 from dask.utils import format_bytes, format_time, parse_bytes
 
 from hpccpm.clusters.config import Batch, Cluster, Slurm
+from hpccpm.cohort.store import check_destination
 from hpccpm.engine.context import execution
 from hpccpm.engine.progress import Progress
 from hpccpm.job.definition import INGEST, Step
@@ -26,8 +30,13 @@ class Enough(BaseException):
     """Ends an analysis that is only being checked or timed."""
 
 
-def trial_changes(step: Step, overwrite: bool) -> dict[str, Any]:
-    return {"overwrite": overwrite} if step.analysis == INGEST else {}
+def rehearse(step: Step, inputs: Inputs, overwrite: bool, **changes: Any) -> xr.Dataset:
+    """Call the step's function so that it saves nothing, however far it gets."""
+    if step.analysis != INGEST:
+        return inputs.call(step, **changes)
+    check_destination(step.store, overwrite or step.keys["append"])
+    with tempfile.TemporaryDirectory() as folder:
+        return inputs.call(step, output=Path(folder) / "cohort.zarr", append=False)
 
 
 @dataclass
@@ -79,7 +88,7 @@ class Trial:
             self._peak() as peak,
             suppress(Enough),
         ):
-            inputs.unsaved[step.name] = inputs.call(step, **trial_changes(step, overwrite), **changes)
+            inputs.unsaved[step.name] = rehearse(step, inputs, overwrite, **changes)
         self.driver = max(self.driver, peak[0])
 
     @contextmanager
@@ -102,7 +111,7 @@ class Trial:
                 self.core_seconds[label] = earlier + projected
                 self.held, self.per_thread = max(self.held, before), max(self.per_thread, peak[0] - before)
                 patience = SECONDS_PER_WORK if work.headline else SECONDS_TO_GET_FURTHER
-                # An ingest that ran to its end would write the cohort.
+                # One block of an ingest can take minutes, and later steps cannot use a rehearsal's cohort.
                 if step.analysis == INGEST or (spent > SECONDS_PER_WORK and projected - spent > patience):
                     if not work.headline and step.analysis != INGEST:
                         self.unmeasured.append(f"whatever follows the {label}")

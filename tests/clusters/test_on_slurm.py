@@ -267,7 +267,7 @@ def test_one_allocation_runs_on_all_its_nodes_and_replaces_a_dead_worker(run):
     assert len(run.nodes_used) == 3
 
 
-def test_ingest_and_an_analysis_of_its_cohort_are_submitted_as_one_job(run, shared_data):
+def test_ingest_and_two_analyses_of_its_cohort_are_submitted_as_one_job(run, shared_data):
     abide = shared_data / "abide"
     ingest = {
         "analysis": "ingest",
@@ -279,13 +279,18 @@ def test_ingest_and_an_analysis_of_its_cohort_are_submitted_as_one_job(run, shar
     settings = {"target": "AGE_AT_SCAN", "cv": 4, "permutations": 40}
     job, *cluster = run.files()
     steps = {"abide": ingest, "age": {"analysis": "cpm", "cohort": "abide", **settings}}
+    autism = {"target": "DX_GROUP", "cv": 3, "edges": None, "threshold": 0.001, "permutations": 10}
+    steps["autism"] = {"analysis": "classify", "cohort": "abide", **autism}
     write_yaml(job, output=run.output.name, steps=steps)
     run.gate.allow()
     succeed("submit", job, *cluster)
-    assert run.ending()["state"] == "finished", succeed("status", run.output)
+    assert "State: finished" in succeed("status", run.output, "--watch")
     cohort = hpccpm.open_cohort(run.output / "abide" / "result.zarr")
     assert cohort.sizes["observation"] == 44
     assert_same_result(saved_result(run.output / "age"), hpccpm.cpm(cohort, **settings))
+    expected = hpccpm.classify(cohort, **autism)
+    for name in ("probability", "null"):
+        np.testing.assert_allclose(saved_result(run.output / "autism")[name], expected[name], atol=1e-6)
 
 
 def test_the_ingest_command_reads_its_files_on_the_cluster(run):

@@ -81,7 +81,7 @@ def test_ingest_is_a_job_whose_output_is_the_store(tmp_path):
         np.save(tmp_path / f"sub-{subject}.npy", np.corrcoef(random.normal(size=(6, 50))))
     job = write_yaml(tmp_path / "job.yaml", analysis="ingest", paths="*.npy", output="cohort.zarr")
     succeed("run", job, "--dry-run")
-    assert not (tmp_path / "cohort.zarr").exists()
+    assert not list(tmp_path.glob("cohort.zarr*"))
     succeed("run", job)
     assert hpccpm.open_cohort(tmp_path / "cohort.zarr")["fc"].shape == (4, 15)
     assert status(tmp_path / "cohort.zarr")["state"] == "finished"
