@@ -32,11 +32,7 @@ if __name__ == "__main__":
         file.flush()
         command = [arguments.peer_python, "-m", "benchmarks.stability_peer", file.name]
         peer = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
-    theirs = sum(peer["seconds"])
-    print(
-        f"{taken:.2f} s, cccpm {theirs:.1f} s ({peer['seconds'][1]:.1f} s on components), {theirs / taken:.0f} x"
-    )
+    theirs, on_components = sum(peer["seconds"]), peer["seconds"][1]
+    print(f"{taken:.2f} s, cccpm {theirs:.1f} s ({on_components:.1f} on components), {theirs / taken:.0f} x")
     gaps = np.abs(extents - peer["null_extent"])
-    print(
-        f"The largest component is equal in {(gaps == 0).mean():.1%} of null networks; at most {gaps.max():g} edges apart."
-    )
+    print(f"Largest null components: {(gaps == 0).mean():.1%} equal, at most {gaps.max():g} edges apart.")

@@ -170,7 +170,8 @@ def _shared_observations(first: xr.Dataset, second: xr.Dataset) -> list[xr.Datas
     ]
     same_target = target_name(first) == target_name(second)
     as_given = not (first.attrs["transform"] or second.attrs["transform"])
-    if repeated and same_target and as_given and not np.allclose(*(each["observed"] for each in shared)):
+    one, other = (each["observed"].values for each in shared)
+    if repeated and same_target and as_given and not np.allclose(one, other):
         raise InputError("The results' repeated observations are in different orders. Use one cohort.")
     return shared
 

@@ -146,3 +146,13 @@ def with_bounds(result: xr.Dataset, name: str = "interval") -> tuple[xr.Dataset,
     """An interval's ends as variables of their own, for a table, and their names."""
     bounds = {f"{name}_{bound}": result[name].sel(bound=bound, drop=True) for bound in ("low", "high")}
     return result.assign(bounds), list(bounds)
+
+
+def sample_summary(result: xr.Dataset) -> dict[str, Any]:
+    return {
+        "target": result.attrs.get("target"),
+        "observations": result.sizes["observation"],
+        "subjects": len(set(result["subject"].values)),
+        "excluded": result.sizes.get("excluded", 0),
+        "permutations": result.sizes.get("permutation", 0),
+    }

@@ -14,6 +14,7 @@ from hpccpm.analyses import Analysis, options
 from hpccpm.analyses.cpm import cpm
 from hpccpm.analyses.cpm_plan import plan_cpm
 from hpccpm.analyses.cpm_study import SMALLEST_BLOCK, Study, fit_piece, observe
+from hpccpm.analyses.frozen import sample_summary
 from hpccpm.analyses.identity import identifiers
 from hpccpm.analyses.masks import SIGNS
 from hpccpm.analyses.results import (
@@ -216,11 +217,7 @@ def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
 def summary(result: xr.Dataset) -> dict[str, Any]:
     significant = (result[["q_value", "p_tfce", "p_component"]] <= ALPHA).sum("edge")
     return {
-        "target": result.attrs["target"],
-        "observations": result.sizes["observation"],
-        "subjects": len(set(result["subject"].values)),
-        "excluded": result.sizes["excluded"],
-        "permutations": result.sizes["permutation"],
+        **sample_summary(result),
         "largest_components": records(_component_table(result).head(SHOWN_COMPONENTS)),
         f"edges_at_or_below_{ALPHA}": records(long_table(significant, list(map(str, significant)))),
     }

@@ -18,6 +18,7 @@ from hpccpm.analyses.frozen import (
     check_network,
     network_strengths,
     new_sample,
+    sample_summary,
     score_fixed,
     with_bounds,
 )
@@ -189,11 +190,7 @@ def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
 def summary(result: xr.Dataset) -> dict[str, Any]:
     written = tables(result)
     return {
-        "target": result.attrs.get("target"),
-        "observations": result.sizes["observation"],
-        "subjects": len(set(result["subject"].values)),
-        "excluded": result.sizes.get("excluded", 0),
-        "permutations": result.sizes.get("permutation", 0),
+        **sample_summary(result),
         **{name: records(written[name]) for name in ("scores", "groups") if name in written},
     }
 

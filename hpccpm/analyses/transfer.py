@@ -16,6 +16,7 @@ from hpccpm.analyses.frozen import (
     check_network,
     network_strengths,
     new_sample,
+    sample_summary,
     score_fixed,
     with_bounds,
 )
@@ -156,11 +157,7 @@ def tables(result: xr.Dataset) -> dict[str, pd.DataFrame]:
 
 def summary(result: xr.Dataset) -> dict[str, Any]:
     return {
-        "target": result.attrs["target"],
-        "observations": result.sizes["observation"],
-        "subjects": len(set(result["subject"].values)),
-        "excluded": result.sizes["excluded"],
-        "permutations": result.sizes["permutation"],
+        **sample_summary(result),
         "scoring": result.attrs["scoring"],
         "scores": records(_scores(result)),
         **{name: float(result[name]) for name in ("expected_r", "power", "detectable_r") if name in result},
