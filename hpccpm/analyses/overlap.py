@@ -197,7 +197,7 @@ def _permute_each(count: int, sides: list[Side], permutations: range) -> engine.
 
 
 def _permute_both(sides: list[Side], permutations: range) -> engine.Arrays:
-    one, other = (side.correlations(permutations) / side.again.critical for side in sides)  # type: ignore[union-attr, operator]
+    one, other = (side.correlations(permutations) / side.again.critical for side in sides)  # type: ignore[union-attr]
     return {"count": (((one > 1) & (other > 1)) | ((one < -1) & (other < -1))).sum(axis=1, keepdims=True)}
 
 

@@ -100,7 +100,8 @@ def trials(
     count = 0 if procedure == "takagi" else permutations
     with ExitStack() as stack:
         if edges is None:
-            names, study = list(validation), stack.enter_context(_share(cohort, sample, design, settings))
+            names: list[str] = list(validation)
+            study = stack.enter_context(_share(cohort, sample, design, settings))
             fit = observe(study)
         else:
             names, fit = ["fixed"], _score_network(cohort, sample, design, settings, notes)
