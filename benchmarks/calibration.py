@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy import stats
-from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedKFold
+from sklearn.model_selection import KFold, RepeatedStratifiedKFold, StratifiedKFold
 
 import hpccpm
 
@@ -82,8 +82,10 @@ def confound(seed: int, planted: bool) -> PValues:
 def confounded_groups(seed: int, planted: bool) -> PValues:
     cohort = simulate(seed, planted, confound=1.0, effect=2 * EFFECT * planted)
     cohort["group"] = (cohort["score"] > 0).astype(int)
+    adjusted = cpm(cohort, seed, "group", selection="t", covariates="motion")
     return {
-        "covariates": p_of(cpm(cohort, seed, "group", selection="t", covariates="motion"), "auc"),
+        "covariates, auc": p_of(adjusted, "auc"),
+        "covariates, q2": p_of(adjusted, "q2"),
         "naive: no covariates": p_of(cpm(cohort, seed, "group", selection="t"), "auc"),
     }
 
@@ -123,11 +125,15 @@ def repeated_scans(seed: int, planted: bool) -> PValues:
 def stratified(seed: int, planted: bool) -> PValues:
     cohort = simulate(seed, planted)
     splitter = StratifiedKFold(10, shuffle=True, random_state=seed)
-    result = cpm(cohort, seed, "diagnosis", selection="t", cv=splitter)
-    frozen = cohort.assign(frozen=("observation", result["fold"].values[0]))
+    options = {"selection": "t", "threshold": 0.001}
+    result = cpm(cohort, seed, "diagnosis", cv=splitter, **options)
+    # Sorted by fold, the rows get the same folds from a splitter that never looks at the target.
+    in_order = cohort.isel(observation=np.argsort(result["fold"].values[0], kind="stable"))
+    frozen = cpm(in_order, seed, "diagnosis", cv=KFold(10), **options)
     return {
-        "StratifiedKFold": p_of(result, "auc"),
-        "naive: frozen folds": p_of(cpm(frozen, seed, "diagnosis", selection="t", cv="frozen"), "auc"),
+        f"{name}, {metric}": p_of(each, metric)
+        for name, each in [("StratifiedKFold", result), ("naive: frozen folds", frozen)]
+        for metric in ("auc", "q2")
     }
 
 

@@ -31,6 +31,7 @@ STUDIES = [
     (hpccpm.cpm, {"covariates": COVARIATES}),
     (hpccpm.lesion, {"by": "lobe", "pairs": True, "random_lesions": 0}),
     (hpccpm.lesion, {"by": "lobe", "pairs": True}),
+    (hpccpm.cpm, {"threshold": [0.0001, 0.0005, 0.001, 0.005, 0.01]}),
     (hpccpm.cpm, {"threshold": THRESHOLDS}),
 ]
 PEER = [
@@ -92,21 +93,26 @@ def speed(_):
         for name, options in SPEED:
             options = options | {"standardize_edges": standardize}
             least = floor(name, options["permutations"])
-            taken = ours(hpccpm.cpm, name, options, 3 if "cv" not in options or name == "76" else 1)
+            taken = ours(
+                hpccpm.cpm, name, options, 3 if name == "76" or not ("cv" in options or standardize) else 1
+            )
             print(f"{name} {options}: {taken:.2f} s, floor {least:.2f} s, {taken / least:.1f} x", flush=True)
 
 
 def studies(_):
     plain = None
     for analysis, options in STUDIES:
-        taken = ours(analysis, "1000", options | {"permutations": 4000})
+        taken = ours(analysis, "1000", options, 3 if plain is None else 1)
         plain = plain or taken
         print(f"{analysis.__name__} {options}: {taken:.2f} s, {taken / plain:.2f} x plain", flush=True)
 
 
 def peer(arguments):
     for name, options in [PEER[row] for row in arguments.rows] if arguments.rows else PEER:
-        cohort, taken = load(name), ours(hpccpm.cpm, name, options, 3)
+        cohort, taken = (
+            load(name),
+            ours(hpccpm.cpm, name, options, 3 if len(options) < 2 or name == "76" else 1),
+        )
         with tempfile.NamedTemporaryFile(suffix=".npz") as file:
             covariates = cohort[COVARIATES].to_dataarray().values.T
             np.savez(file, fc=cohort["fc"].values, target=cohort["score"].values, covariates=covariates)

@@ -9,7 +9,9 @@ import xarray as xr
 
 from hpccpm.cohort.schema import phenotype, variable_name
 from hpccpm.errors import InputError, some
+from hpccpm.kernels.edges import count_missing
 from hpccpm.sampling.filters import matches
+from hpccpm.sampling.sample import INCOMPLETE, MAX_MISSING_SHARE
 
 MAX_CONNECTOMES = 50
 
@@ -20,8 +22,10 @@ class Connectomes(NamedTuple):
     rows: np.ndarray
     """Their positions in the cohort that was given."""
     fc: np.ndarray
-    """(subject, connectome x edge); wholly missing for a subject who lacks any connectome"""
+    """(subject, connectome x edge)"""
     names: list[str]
+    unusable: list[tuple[str, np.ndarray]]
+    """Reasons to leave subjects out, each with its mask."""
 
 
 def side_by_side(
@@ -32,18 +36,20 @@ def side_by_side(
     kept = table["connectome"].notna()
     for name, condition in where.items():
         kept &= matches(phenotype(cohort, name), condition)
-    table = table[kept]
+    everyone, table = pd.factorize(table["subject"])[0], table[kept]
     if (twice := table.duplicated()).any():
         raise InputError(
             f"connectomes: {some(table['subject'][twice].unique())} have several observations with the same "
             f"{column!r}. Keep one with `where`, or combine them at ingest."
         )
-    subject, connectome = pd.factorize(table["subject"])[0], pd.factorize(table["connectome"], sort=True)
+    subject, connectome = everyone[kept], pd.factorize(table["connectome"], sort=True)
     if not 1 <= len(connectome[1]) <= MAX_CONNECTOMES:
         raise InputError(
             f"connectomes: {column!r} has {len(connectome[1])} values; 1 to {MAX_CONNECTOMES} can be used."
         )
-    rows = table.index[np.unique(subject, return_index=True)[1]].to_numpy()
+    rows = np.unique(everyone, return_index=True)[1]
+    present, first_kept = np.unique(subject, return_index=True)
+    rows[present] = table.index[first_kept]
     merged = cohort.isel(observation=rows)
     for name in [*targets, *covariates]:
         values = phenotype(cohort, name)[kept]
@@ -54,9 +60,15 @@ def side_by_side(
             )
         merged[variable_name(name)] = (
             "observation",
-            values.groupby(subject).agg("mean" if varies else "first").to_numpy(),
+            values.groupby(subject).agg("mean" if varies else "first").reindex(range(len(rows))).to_numpy(),
         )
-    fc = np.empty((len(rows), len(connectome[1]), cohort.sizes["edge"]), np.float32)
+    fc = np.zeros((len(rows), len(connectome[1]), cohort.sizes["edge"]), np.float32)
     fc[subject, connectome[0]] = cohort["fc"].values[table.index]
-    fc[np.bincount(subject) < fc.shape[1]] = np.nan
-    return Connectomes(merged, rows, fc.reshape(len(rows), -1), list(map(str, connectome[1])))
+    missing = count_missing(fc.reshape(-1, fc.shape[2]))[0].reshape(fc.shape[:2])
+    counts = np.bincount(subject, minlength=len(rows))
+    unusable = [
+        ("filtered out" if where else f"no {column}", counts == 0),
+        (f"lacks a {column}", counts < fc.shape[1]),
+        (INCOMPLETE, missing.max(axis=1) > MAX_MISSING_SHARE * fc.shape[2]),
+    ]
+    return Connectomes(merged, rows, fc.reshape(len(rows), -1), list(map(str, connectome[1])), unusable)

@@ -13,7 +13,7 @@ from hpccpm.analyses import Analysis, options
 from hpccpm.analyses.contrast_groups import specific_groups
 from hpccpm.analyses.cpm_result import NETWORKS
 from hpccpm.analyses.frozen import check_network, network_strengths
-from hpccpm.analyses.identity import connectivity_probe
+from hpccpm.analyses.identity import identifiers
 from hpccpm.analyses.networks import Network, NetworkSetting, read_network, refuse_circular
 from hpccpm.analyses.results import (
     atlas_coordinates,
@@ -27,7 +27,7 @@ from hpccpm.analyses.results import (
     text,
 )
 from hpccpm.analyses.scores import Scorer, significance
-from hpccpm.analyses.strength import _group_statistics
+from hpccpm.analyses.strength import group_statistics
 from hpccpm.errors import InputError
 from hpccpm.kernels.anova import two_way_anova
 from hpccpm.kernels.edges import Edges, edge_major
@@ -156,7 +156,7 @@ def contrast(
             null = engine.run(work, shared)["score"]
 
     names = [f"{first}-specific", f"{second}-specific"]
-    difference, _, cohens_d = _group_statistics(fit["strength"], group > 0, scorer, np.arange(len(group)))
+    difference, _, cohens_d = group_statistics(fit["strength"], group > 0, scorer, np.arange(len(group)))
     result = xr.Dataset(
         {
             "strength": (("model", "observation"), fit["strength"]),
@@ -186,8 +186,7 @@ def contrast(
             selection_frequency=(("network", "edge"), fit["frequency"]),
             common_network=(("network", "edge"), fit["frequency"] == 1),
             whole_sample_network=(("network", "edge"), fit["whole"] == 1),
-            probe=connectivity_probe(cohort).isel(observation=sample.rows),
-        )
+        ).assign(identifiers(cohort, sample.rows))
         empty = [name for name, votes in zip(NETWORKS, fit["frequency"], strict=True) if not votes.any()]
         notes += [f"{name} network: no edges selected in any fold, so it scores at chance." for name in empty]
     if procedure == "wang":

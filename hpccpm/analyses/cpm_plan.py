@@ -16,6 +16,7 @@ from hpccpm.cohort.schema import check_cohort
 from hpccpm.errors import InputError
 from hpccpm.kernels.edges import edge_major
 from hpccpm.kernels.method import Design, Method
+from hpccpm.kernels.scoring import adjusted, make_nuisance
 from hpccpm.sampling.folds import MIN_SPARE_ROWS, make_folds
 from hpccpm.sampling.permutations import permuted_targets
 from hpccpm.sampling.randomness import random_orders
@@ -55,7 +56,7 @@ def plan_cpm(cohort: xr.Dataset, settings: Mapping[str, Any]) -> Plan:
     sampling = {name: settings[name] for name in SAMPLE_SETTINGS}
     if settings["connectomes"]:
         where, sampling["where"] = sampling["where"] or {}, None
-        cohort, cohort_rows, fc, connectomes = side_by_side(
+        cohort, cohort_rows, fc, connectomes, sampling["unusable"] = side_by_side(
             cohort, settings["connectomes"], where, names, settings["covariates"]
         )
     else:
@@ -122,10 +123,17 @@ def _outcome(
     if two_groups and not sample.classes:
         raise InputError(
             f"A comparison of two groups needs a target with two values, but {sample.name!r} has "
-            f"{len(np.unique(sample.target))}. Choose two with `where`."
+            f"{len(np.unique(sample.target))}. Choose two with `where`, or analyse it on its own."
         )
-    if two_groups and method.transform:
-        raise InputError(f"The {method.transform} transform has no meaning for two groups. Leave it out.")
+    if two_groups and settings["transform"]:
+        raise InputError("A transform has no meaning for two groups. Leave it out.")
+    if (
+        sample.site is not None
+        and not adjusted(sample.target, make_nuisance(len(sample.rows), sample.site)).any()
+    ):
+        raise InputError(
+            f"{sample.name!r} is constant within each site, so nothing is left to predict there."
+        )
     seed = settings["seed"]
     folds = make_folds(cohort, sample, settings["cv"], settings["repeats"], seed)
     if method.candidates > 1:
@@ -139,8 +147,7 @@ def _outcome(
             )
     permuted = None
     if settings["permutations"]:
-        keep_values = two_groups or bool(method.transform or folds.redraw)
-        permuted = permuted_targets(sample, seed, folds.strata, keep_values)
+        permuted = permuted_targets(sample, seed, folds.strata, keep_values=bool(method.transform))
     inner_order = random_orders(seed, "inner folds", range(1), sample.family.max() + 1)[0, sample.family]
     # Rows that only other targets use repeat one of this target's, and are never read.
     own = np.minimum(np.searchsorted(sample.rows, rows), len(sample.rows) - 1)

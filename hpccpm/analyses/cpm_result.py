@@ -104,9 +104,19 @@ def build_result(plan: Plan, fits: list[engine.Arrays], scores: np.ndarray, null
         result["increment"], result["p_increment"] = added, significance(added, added_null, ["target"])[0]
     if plan.settings["bootstraps"]:
         notes.append("Intervals are 95% bootstrap intervals, conditional on the fitted models.")
+    if "site" in result.dims:
+        # Each target numbered only the sites that it has.
+        for index, sample in enumerate(plan.samples):
+            own = result["fold"].values[index, 0] >= 0
+            result["site_number"].values[index, own] = result.indexes["site"].get_indexer(sample.site_names)[
+                sample.site
+            ]
     result = result.assign(identifiers(plan.cohort, result["observation"].values))
     result = result.assign_coords(network=text(NETWORKS), bound=text(["low", "high"]))
-    return finish(plan, result, "cpm", "CPM", notes)
+    result = finish(plan, result, "cpm", "CPM", notes)
+    for name in "selection_frequency", "common_network", "whole_sample_network":
+        result[name].attrs["selected_on"] = sorted(set(result["subject"].values))
+    return result
 
 
 def _describe_target(plan: Plan, index: int, fit: engine.Arrays, notes: list[str]) -> xr.Dataset:

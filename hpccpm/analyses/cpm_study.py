@@ -115,9 +115,11 @@ def _fit_batches(study: Study, piece: Piece, permutations: range | None, count_v
     if permutations is not None:
         assert outcome.permuted is not None
         permuted, redraw = outcome.permuted(permutations), outcome.folds.redraw
-        runs = (
-            [(redraw(each), each[None]) for each in permuted] if redraw else [(outcome.folds.fold, permuted)]
-        )
+        runs = [(outcome.folds.fold, permuted)]
+        if redraw:
+            # A splitter needs the target's own values, which a Freedman-Lane target has lost.
+            labels = np.sort(outcome.target)[permuted.argsort(kind="stable").argsort()]
+            runs = [(redraw(label), each[None]) for label, each in zip(labels, permuted, strict=True)]
     for folds, targets in runs:
         fold = study.spread(outcome, folds[piece.repeat], UNUSED)
         targets = study.spread(outcome, targets, outcome.target[0])
@@ -232,8 +234,14 @@ def observe(shared: engine.Shared) -> list[engine.Arrays]:
     return [
         {name.split()[0]: array for name, array in arrays.items() if name.split()[1:] == [str(index)]}
         | {
-            name: np.array([arrays[f"{name} {index} {repeat}"] for repeat in range(len(outcome.folds.fold))])
+            name: _stack([arrays[f"{name} {index} {repeat}"] for repeat in range(len(outcome.folds.fold))])
             for name in Fit._fields[:-1]
         }
         for index, outcome in enumerate(study.outcomes)
     ]
+
+
+def _stack(repeats: list[np.ndarray]) -> np.ndarray:
+    """Exclusions can empty one of a splitter's folds, so a repeat with fewer is padded with zeros."""
+    shape = np.max([array.shape for array in repeats], axis=0)
+    return np.array([np.pad(array, [(0, lacking) for lacking in shape - array.shape]) for array in repeats])

@@ -89,7 +89,7 @@ def score_fixed(
     if scorer.covariates is not None:
         notes.append(f"r and spearman are partial, given {', '.join(settings['covariates'])}.")
     if count:
-        permuted = permuted_targets(sample, seed, keep_values=scorer.auc)
+        permuted = permuted_targets(sample, seed, keep_values=scorer.auc and "q2" not in scorer.metrics)
         notes += permutation_notes(sample.name, permuted.exchangeability, count)
         block_size = max(1, _VALUES_PER_TASK // predictions.values.size)
         work = engine.Work("permutations", count, _permute, block_size, smallest_block=min(100, block_size))

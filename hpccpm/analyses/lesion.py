@@ -26,6 +26,7 @@ from hpccpm.kernels.regression import MODELS
 from hpccpm.kernels.scoring import adjusted, make_nuisance
 from hpccpm.kernels.steiger import steiger_z
 from hpccpm.sampling.randomness import random_orders
+from hpccpm.sampling.sample import label
 from hpccpm.settings import inherits, validated
 
 MAX_LESIONS = 1000
@@ -100,7 +101,7 @@ def _define_lesions(
     if by not in nodes:
         raise InputError(f"by: the atlas has no column {by!r}. {suggestion(by, nodes)}")
     group, values = pd.factorize(nodes[by], sort=True)
-    names = [f"{value:g}" if isinstance(value, float) else str(value) for value in values]
+    names = list(map(label, values))
     for name in map(str, wanted):
         if name not in names:
             raise InputError(f"groups: no node has {by} = {name!r}. {suggestion(name, names)}")

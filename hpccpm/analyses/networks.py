@@ -113,6 +113,11 @@ def read_network(setting: Any, cohort: xr.Dataset, variable: str = "common_netwo
             masks[SIGNS.index(sign)] = read_one_sign(source, cohort, sign)
     else:
         masks = read_masks(setting, cohort)
+    for source in setting.values() if isinstance(setting, Mapping) and not origin else [setting]:
+        if isinstance(source, xr.DataArray) and "selected_on" in source.attrs:
+            origin = {
+                "subjects": np.append(origin.get("subjects", []), source.attrs["selected_on"]).astype(object)
+            }
     if both := int(masks.all(axis=0).sum()):
         raise InputError(f"{both:,} edges are in both the positive and the negative mask. Check the pair.")
     positive, negative = held = masks[:, cohort["edge"].values]

@@ -8,7 +8,7 @@ import xarray as xr
 
 from hpccpm import engine
 from hpccpm.engine.pvalues import max_statistic_p_value, p_value
-from hpccpm.kernels.scoring import METRICS, make_nuisance, score
+from hpccpm.kernels.scoring import METRICS, adjusted, make_nuisance, score
 from hpccpm.sampling.bootstrap import INTERVAL, Bootstrap
 
 AT_CHANCE = {"r": 0.0, "spearman": 0.0, "auc": 0.5}
@@ -92,7 +92,23 @@ class Predictions:
 
 def _resample(data: tuple[Predictions, Bootstrap], resamples: range) -> engine.Arrays:
     predictions, bootstrap = data
-    return {"score": np.array([predictions.score(rows) for rows in bootstrap(resamples)])}
+    drawn, scorer = bootstrap(resamples), predictions.scorer
+    if scorer.site is not None or scorer.covariates is not None or len(set(map(len, drawn))) > 1:
+        scores = np.array([predictions.score(rows) for rows in drawn])
+        if scorer.site is not None and "mae" in scorer.metrics:
+            # Centred again on a resample's repeated rows, the errors of small sites would shrink.
+            errors = np.moveaxis(predictions.values, 0, -2) - predictions.observed
+            errors = np.abs(adjusted(errors, make_nuisance(len(scorer.site), scorer.site))).mean(axis=-2)
+            scores[..., scorer.metrics.index("mae")] = [errors[..., rows].mean(axis=-1) for rows in drawn]
+        return {"score": scores}
+    # Resamples that differ only in their values are scored together.
+    rows, repeats = np.array(drawn), []
+    for repeat, (values, observed) in enumerate(zip(predictions.values, predictions.observed, strict=True)):
+        empty = (
+            None if predictions.empty is None else np.repeat(predictions.empty[[repeat]], len(rows), axis=0)
+        )
+        repeats.append(scorer(np.moveaxis(values[..., rows], -2, 0), observed[rows], empty))
+    return {"score": np.mean(repeats, axis=0)}
 
 
 def significance(

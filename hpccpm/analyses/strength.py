@@ -126,7 +126,7 @@ def _directed(score: xr.DataArray, null: xr.DataArray, alternative: str) -> tupl
     return (score, null) if alternative == "greater" else (-score, -null)
 
 
-def _group_statistics(values: np.ndarray, higher: np.ndarray, scorer: Scorer, rows: np.ndarray) -> np.ndarray:
+def group_statistics(values: np.ndarray, higher: np.ndarray, scorer: Scorer, rows: np.ndarray) -> np.ndarray:
     """(statistic, network) from the regression of strength on group, sites and covariates.
 
     Cohen's d is the difference over the residual SD, which with neither is the groups' pooled SD.
@@ -146,7 +146,7 @@ def _compare_groups(
 ) -> xr.Dataset:
     assert sample.classes is not None
     higher = sample.target > sample.target.min()
-    statistics = partial(_group_statistics, values, higher, scorer)
+    statistics = partial(group_statistics, values, higher, scorer)
     interval = np.full((2, len(values)), np.nan)
     if settings["bootstraps"]:
         draws = bootstrap_draws(statistics, make_bootstrap(sample, settings["seed"]), settings["bootstraps"])

@@ -14,7 +14,7 @@ from hpccpm.analyses import Analysis, options
 from hpccpm.analyses.anova import anova_variables
 from hpccpm.analyses.cpm_result import NETWORKS
 from hpccpm.analyses.frozen import check_network, network_strengths
-from hpccpm.analyses.identity import connectivity_probe
+from hpccpm.analyses.identity import identifiers
 from hpccpm.analyses.networks import NetworkSetting, read_network, refuse_circular
 from hpccpm.analyses.results import (
     atlas_coordinates,
@@ -194,8 +194,7 @@ def _with_networks(
         selection_frequency=(("network", "edge"), frequency),
         common_network=(("network", "edge"), frequency == 1),
         whole_sample_network=(("network", "edge"), fit["network"][0]),
-        probe=connectivity_probe(cohort).isel(observation=result["row"].values),
-    )
+    ).assign(identifiers(cohort, result["row"].values))
 
 
 def _test_notes(names: list[str], design: TrialDesign, count: int) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from hpccpm.analyses import options
 from hpccpm.kernels.cross_validation import Task, fit_model
@@ -54,7 +54,11 @@ class CPMRegressor(RegressorMixin, BaseEstimator):
         offset = np.nan_to_num(np.fmin.reduce(fc, axis=0)) if fc.dtype == np.float64 else np.float32(0)
         method = Method((settings["threshold"],), standardize=settings["standardize_edges"])
         task = Task(edge_major(fc - offset), Design(), method)
-        fitted, _ = fit_model(task, np.ones(len(fc), bool), target.astype(np.float64))
+        fitted, _ = fit_model(
+            task,
+            np.ones(len(fc), bool),
+            check_array(target.astype(np.float64), ensure_2d=False, input_name="y"),
+        )
         self._fitted = fitted._replace(
             mean=fitted.mean + offset, weight=fitted.weight[[MODELS.index(self.model)]]
         )

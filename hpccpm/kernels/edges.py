@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpccpm.kernels.compilation import summing_kernel
+from hpccpm.kernels.compilation import aligned_zeros, summing_kernel
 
 TILE = 64
 
@@ -26,7 +26,7 @@ def edge_major(fc: np.ndarray, rows: np.ndarray | None = None) -> Edges:
     """Copy `rows` of an (observation, edge) array, in which NaN is missing."""
     fc = _read_only(fc)
     rows = np.arange(len(fc)) if rows is None else np.array(rows, dtype=np.int64)
-    values = np.empty((fc.shape[1], len(rows)), np.float32)
+    values = aligned_zeros((fc.shape[1], len(rows)), np.float32)
     starts = np.zeros(len(values) + 1, np.int64)
     _transpose(fc, rows, values, starts)
     missing_rows = np.empty(starts[-1], np.int32)
@@ -57,10 +57,10 @@ def _read_only(fc: np.ndarray) -> np.ndarray:
 def _count_missing(fc: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     missing, infinite = np.zeros(len(fc), np.int64), np.zeros(len(fc), np.int64)
     for row in range(len(fc)):
-        absent = endless = 0
+        absent = endless = np.int32(0)
         for edge in range(fc.shape[1]):
-            absent += np.isnan(fc[row, edge])
-            endless += abs(fc[row, edge]) == np.float32(np.inf)
+            absent = np.int32(absent + np.isnan(fc[row, edge]))
+            endless = np.int32(endless + (abs(fc[row, edge]) == np.float32(np.inf)))
         missing[row], infinite[row] = absent, endless
     return missing, infinite
 

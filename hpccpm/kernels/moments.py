@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpccpm.kernels.compilation import inline_kernel, inner_kernel, kernel
+from hpccpm.kernels.compilation import aligned_zeros, inline_kernel, inner_kernel, kernel
 from hpccpm.kernels.edges import Edges
 from hpccpm.kernels.splits import UNUSED, Split, dot, training_sums
 
@@ -15,26 +15,27 @@ CONSTANT = 1e-20
 
 
 class Moments(NamedTuple):
-    """Several variables' regressions on a split's basis. The first axis of each array is the variable."""
+    """Several variables' regressions on a split's basis."""
 
     residual: np.ndarray
     """(variable, position) after the whole-sample regression"""
     projection: np.ndarray
-    """(variable, term, fold) of `residual` on the basis, over the training rows"""
+    """(term, fold) of the latest variable's `residual` on the basis, over the training rows"""
     slope: np.ndarray
-    """(variable, term, fold) each training fold's regression of `residual`"""
+    """(term, fold) each training fold's regression of the latest variable's `residual`"""
     squares: np.ndarray
     """(variable, fold) each training fold's residual sum of squares"""
     shift: np.ndarray
     """(variable, fold) from a missing value's placeholder to the training mean"""
     total_squares: np.ndarray
     """(variable)"""
+    scratch: np.ndarray
 
 
 def empty_moments(count: int, split: Split) -> Moments:
     (terms, positions), folds = split.basis.shape, len(split.labels)
-    shapes = [(positions,), (terms, folds), (terms, folds), (folds,), (folds,), ()]
-    return Moments(*(np.zeros((count, *shape)) for shape in shapes))
+    shapes = [(count, positions), (terms, folds), (terms, folds), (count, folds), (count, folds), (count,)]
+    return Moments._make(map(aligned_zeros, [*shapes, (4, positions)]))
 
 
 @inline_kernel
@@ -63,14 +64,14 @@ def residualise(split: Split, moments: Moments, slot: int) -> None:
     moments.total_squares[slot] = total
     training_sums(split, residual, residual, total, moments.squares[slot])
     for index in range(len(split.basis)):
-        training_sums(split, residual, split.basis[index], 0.0, moments.projection[slot, index])
+        training_sums(split, residual, split.basis[index], 0.0, moments.projection[index])
 
 
 @inner_kernel
 def regress_within_folds(split: Split, moments: Moments, slot: int) -> None:
-    projection, squares = moments.projection[slot], moments.squares[slot]
+    projection, squares = moments.projection, moments.squares[slot]
     for term in range(len(projection)):
-        slope = moments.slope[slot, term]
+        slope = moments.slope[term]
         for fold in range(len(squares)):
             slope[fold] = 0.0
         for other in range(len(projection)):
@@ -110,26 +111,26 @@ def _impute(split: Split, missing: np.ndarray, moments: Moments, slot: int) -> N
         for fold in range(len(shift)):
             squares[fold] += (fold != own) * shift[fold] * (2 * value + shift[fold])
         for term in range(len(split.basis)):
-            projection, weight = moments.projection[slot, term], split.basis[term, split.position[row]]
+            projection, weight = moments.projection[term], split.basis[term, split.position[row]]
             for fold in range(len(shift)):
                 projection[fold] += (fold != own) * shift[fold] * weight
 
 
-@kernel
-def _refit_squares(split: Split, values: np.ndarray, missing: np.ndarray, fold: int) -> float:
+@inner_kernel
+def _refit_squares(
+    split: Split, values: np.ndarray, missing: np.ndarray, fold: int, scratch: np.ndarray
+) -> float:
     """A fold's residual sum of squares from its training rows alone."""
-    training, centred = np.zeros(len(split.order)), np.zeros(len(split.order))
+    training, observed, centred, residual = scratch[0], scratch[1], scratch[2], scratch[3]
     for i, row in enumerate(split.order):
-        training[i] = split.fold[row] != fold
+        training[i] = observed[i] = split.fold[row] != fold
         centred[i] = values[row]
-    observed = training.copy()
     for row in missing:
         if split.fold[row] != UNUSED:
             observed[split.position[row]] = 0.0
     mean = dot(centred, observed) / max(dot(observed, observed), 1.0)
     for i in range(len(centred)):
-        centred[i] = (centred[i] - mean) * observed[i]
-    residual = centred.copy()
+        centred[i] = residual[i] = (centred[i] - mean) * observed[i]
     for other in range(len(split.basis)):
         projection = dot(split.basis[other], centred)
         for term in range(len(split.basis)):
@@ -141,7 +142,7 @@ def _refit_squares(split: Split, values: np.ndarray, missing: np.ndarray, fold: 
     return squares if squares > CONSTANT * dot(centred, centred) else 0.0
 
 
-@kernel
+@inner_kernel
 def edge_moments(edges: Edges, edge: int, split: Split, moments: Moments, slot: int) -> None:
     """Fill `slot` for one edge, with missing values taking each training fold's mean."""
     values, residual, order = edges.values[edge], moments.residual[slot], split.order
@@ -161,7 +162,7 @@ def edge_moments(edges: Edges, edge: int, split: Split, moments: Moments, slot: 
         fragile += squares[fold] < least
     for fold in range(len(squares) if fragile else 0):
         if squares[fold] < least:
-            squares[fold] = _refit_squares(split, values, missing, fold)
+            squares[fold] = _refit_squares(split, values, missing, fold, moments.scratch)
 
 
 class FoldScaling(NamedTuple):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpccpm.kernels.compilation import inner_kernel, kernel
+from hpccpm.kernels.compilation import aligned_zeros, inner_kernel, kernel
 from hpccpm.kernels.edges import Edges
 from hpccpm.kernels.moments import FoldScaling
 from hpccpm.kernels.selection import Selection
@@ -36,7 +36,7 @@ class Regression(NamedTuple):
 
 def make_regression(split: Split, residual_edges: bool = False) -> Regression:
     basis = np.ascontiguousarray(split.basis[:, split.position])
-    variables, held_out = np.empty((3, len(split.fold))), np.empty((3, split.held_out_starts[1]))
+    variables, held_out = aligned_zeros((3, len(split.fold))), np.empty((3, split.held_out_starts[1]))
     return Regression(split, basis, residual_edges, variables, held_out, *np.empty((2, 3, len(basis))))
 
 

@@ -28,8 +28,11 @@ class Nuisance(NamedTuple):
 def make_nuisance(
     size: int, site: np.ndarray | None = None, covariates: np.ndarray | None = None
 ) -> Nuisance:
-    _, codes, counts = np.unique([] if site is None else site, return_inverse=True, return_counts=True)
-    nuisance = Nuisance(codes.astype(np.uint32), 1 / counts, np.empty((0, size)), np.empty((0, size)))
+    counts = np.empty(0) if site is None else np.bincount(site)
+    codes = counts if site is None else (np.cumsum(counts > 0) - 1)[site]
+    nuisance = Nuisance(
+        codes.astype(np.uint32), 1 / counts[counts > 0], np.empty((0, size)), np.empty((0, size))
+    )
     if covariates is None:
         return nuisance
     basis, rank_basis = (
@@ -49,8 +52,8 @@ def adjusted(values: np.ndarray, nuisance: Nuisance) -> np.ndarray:
 def score(predictions: np.ndarray, observed: np.ndarray, nuisance: Nuisance, auc: bool = False) -> np.ndarray:
     """(target, model, metric) from (target, model, observation) and (target, observation).
 
-    The correlations are partial. `q2` and `mae` are of errors, less their site's mean where there are
-    sites. With `auc`, that follows the METRICS: for the higher of two values, on adjusted predictions.
+    The correlations are partial. `q2` and `mae` are of errors, less their site's mean if there are sites.
+    With `auc`, that comes last: for the higher of two values, on adjusted predictions.
     """
     scores = np.empty((*predictions.shape[:2], len(METRICS) + auc))
     step = max(1, ROWS_AT_ONCE // predictions.shape[1])
@@ -59,7 +62,8 @@ def score(predictions: np.ndarray, observed: np.ndarray, nuisance: Nuisance, auc
         guess, truth = (np.require(each[batch], np.float64, ["C", "W"]) for each in (predictions, observed))
         _score(guess, truth, average_ranks(guess), average_ranks(truth), nuisance, scores[batch])
         if auc:
-            higher = truth > truth.min(axis=1, keepdims=True)
+            # A Freedman-Lane target is no longer two values, and takes the nearer one's group.
+            higher = 2 * truth > truth.min(axis=1, keepdims=True) + truth.max(axis=1, keepdims=True)
             scores[batch, :, -1] = area_under_curve(adjusted(guess, nuisance), higher[:, None])
     return scores
 
@@ -74,7 +78,7 @@ def area_under_curve(values: np.ndarray, positive: np.ndarray) -> np.ndarray:
 
 @inner_kernel
 def _centre(values: np.ndarray, nuisance: Nuisance, means: np.ndarray) -> float:
-    """Subtract site means, or the mean, in place. Return the sum of squares that there was about one value."""
+    """Subtract site means, or the mean, in place. Return the earlier sum of squares about one value."""
     pivot, total, squares = values[0], 0.0, 0.0
     for i in range(len(values)):
         values[i] -= pivot

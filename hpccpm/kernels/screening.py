@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpccpm.kernels.compilation import inline_kernel, inner_kernel, kernel
+from hpccpm.kernels.compilation import aligned_zeros, inline_kernel, inner_kernel, kernel
 from hpccpm.kernels.moments import Moments
 from hpccpm.kernels.splits import Split, dot, training_sums
 from hpccpm.kernels.targets import Targets
@@ -75,28 +75,28 @@ def make_screen(targets: Targets, split: Split) -> Screen:
         # The last segment holds what the whole-sample product has beyond the held-out ones.
         right = np.hstack([targets.error, targets.slope.reshape(count, -1)])
         bounds = np.append(split.starts, right.shape[1])
-    tile = min(LARGEST_TILE, PRODUCTS_PER_TARGET // len(bounds))
+    tile = min(LARGEST_TILE, PRODUCTS_PER_TARGET // len(bounds) // 12 * 12)
     # A sum of m products is off by at most m * EPSILON * |a| |b|. The rest covers the steps around it.
     steps = np.diff(bounds).max() + len(bounds) + len(split.starts) + 16
     return Screen(
         bounds=bounds,
-        left=np.zeros(tile * bounds[-1], np.float32),
+        left=aligned_zeros((tile * bounds[-1],), np.float32),
         right=np.ascontiguousarray(right.T, dtype=np.float32),
-        products=np.empty((len(bounds) - 1, tile, count), np.float32),
+        products=aligned_zeros((len(bounds) - 1, tile, count), np.float32),
         rounding=np.zeros(tile),
         target_norm=np.ascontiguousarray(np.minimum(norm, HUGE), dtype=np.float32),
         target_reach=reach.astype(np.float32),
         unit_rounding=steps * EPSILON * max(1.0, np.linalg.norm(right, axis=1).max(), reach.max()),
         held_out_rounding=(len(split.starts) + 8) * EPSILON * max(1.0, reach.max()),
         zeros=np.zeros(count, np.float32),
-        total=np.empty(count, np.float32),
-        chances=np.empty(count, np.int32),
+        total=aligned_zeros((count,), np.float32),
+        chances=aligned_zeros((count,), np.int32),
         small=_SmallFolds(
             *(
                 np.minimum(each[: count * split.layered], HUGE).astype(np.float32)
                 for each in (targets.error, targets.norm)
             ),
-            *np.empty((3, len(split.labels)), np.float32),
+            *aligned_zeros((3, len(split.labels)), np.float32),
         ),
         candidates=np.empty(count, np.int64),
     )
@@ -115,7 +115,7 @@ def load_edge(screen: Screen, split: Split, moments: Moments, slot: int, imputed
         if stop > len(split.order):
             folds = len(split.labels)
             for term in range(len(split.basis)):
-                sums = moments.projection[slot, term]
+                sums = moments.projection[term]
                 if imputed:  # The identity needs these sums as they were before imputation.
                     training_sums(split, moments.residual[slot], split.basis[term], 0.0, sums)
                 squares += dot(sums, sums) * scale**2
@@ -171,7 +171,7 @@ def screen_small_folds(
     screen: Screen, split: Split, moments: Moments, slot: int, limit: np.ndarray, doubt: np.ndarray
 ) -> None:
     """By Cauchy-Schwarz, holding a fold out moves the product by at most the two held-out norms' product."""
-    held_out = moments.slope[slot, 0]
+    held_out = moments.slope[0]
     training_sums(split, moments.residual[slot], moments.residual[slot], 0.0, held_out)
     scale = (1 + 16 * EPSILON) / moments.total_squares[slot]
     reach = np.float32(np.sqrt(_least(held_out, 1.0) * -scale))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from hpccpm.kernels.compilation import inline_kernel, inner_kernel, kernel
+from hpccpm.kernels.compilation import aligned_zeros, inline_kernel, inner_kernel, kernel
 from hpccpm.kernels.edges import Edges
 from hpccpm.kernels.moments import Moments, edge_moments, empty_moments
 from hpccpm.kernels.screening import (
@@ -64,9 +64,9 @@ def select(
     With `keep_r`, the second array has that |r| as (entry, fold), and 0 where the edge is not selected.
     """
     folds = len(split.labels)
-    norm, doubt, cross = np.zeros((3, folds))
+    norm, doubt, cross = aligned_zeros((3, folds))
     votes = np.zeros((2 * len(critical), -(-folds // 64)), np.uint64)
-    work = _Workspace(norm, np.zeros(critical.shape), doubt, cross, votes)
+    work = _Workspace(norm, aligned_zeros(critical.shape), doubt, cross, votes)
     screen = make_screen(targets, split)
     # No training residual is further from zero than this.
     peak = np.abs(targets.residual).max() + np.abs(targets.slope).max(axis=(0, 2)) @ np.abs(split.basis).max(
@@ -120,23 +120,67 @@ def _select(
     words = np.empty((len(entries), work.votes.shape[1]), np.uint64)
     r = np.empty((len(entries), len(work.norm) * keep_r))
     for first in range(0, len(edges.values), tile):
-        size, starts = min(tile, len(edges.values) - first), edges.missing_starts[first:]
-        for slot in range(size):
-            edge_moments(edges, first + slot, split, moments, slot)
-            load_edge(screen, split, moments, slot, starts[slot + 1] > starts[slot])
+        edge, stop = first, min(first + tile, len(edges.values))
+        _load_tile(edges, first, stop, split, screen, moments)
         multiply(screen)
-        for slot in range(size):
+        while edge < stop:
             if count + per_edge > len(entries):
                 entries, words, r = _doubled(entries), _doubled(words), _doubled(r)
-            if moments.total_squares[slot] > 0:
-                missing = edges.missing_rows[starts[slot] : starts[slot + 1]]
-                _screen_edge(split, screen, moments, slot, len(missing), critical, peak, work)
-                found = entries[count:], words[count:], r[count:]
-                added = _decide_edge(split, targets, screen, moments, slot, missing, work, *found)
-                for entry in range(count, count + added):
-                    entries[entry, 1] = first + slot
-                count += added
+            edge, count = _decide_tile(
+                edges,
+                edge,
+                stop,
+                split,
+                targets,
+                critical,
+                peak,
+                screen,
+                moments,
+                work,
+                (entries, words, r),
+                count,
+            )
     return entries[:count], words[:count], r[:count]
+
+
+@inner_kernel
+def _load_tile(edges: Edges, first: int, stop: int, split: Split, screen: Screen, moments: Moments) -> None:
+    for edge in range(first, stop):
+        edge_moments(edges, edge, split, moments, edge - first)
+        load_edge(
+            screen, split, moments, edge - first, edges.missing_starts[edge + 1] > edges.missing_starts[edge]
+        )
+
+
+@inner_kernel
+def _decide_tile(
+    edges: Edges,
+    edge: int,
+    stop: int,
+    split: Split,
+    targets: Targets,
+    critical: np.ndarray,
+    peak: float,
+    screen: Screen,
+    moments: Moments,
+    work: _Workspace,
+    found: tuple[np.ndarray, np.ndarray, np.ndarray],
+    count: int,
+) -> tuple[int, int]:
+    """Add to the `count` entries `found` until the tile ends or room runs out. Return the edge reached."""
+    entries, words, r = found
+    while edge < stop and count + len(work.votes) * len(targets.norm) <= len(entries):
+        slot = edge % len(screen.rounding)
+        if moments.total_squares[slot] > 0:
+            missing = edges.missing_rows[edges.missing_starts[edge] : edges.missing_starts[edge + 1]]
+            _screen_edge(split, screen, moments, slot, len(missing), critical, peak, work)
+            room = entries[count:], words[count:], r[count:]
+            added = _decide_edge(split, targets, screen, moments, slot, missing, work, *room)
+            for entry in range(count, count + added):
+                entries[entry, 1] = edge
+            count += added
+        edge += 1
+    return edge, count
 
 
 @kernel

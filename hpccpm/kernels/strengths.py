@@ -4,7 +4,7 @@ Folds select nearly the same edges. Those chosen by most are summed once, and ea
 removes the few on which it differs. Sums are float64, so that this changes nothing beyond 1e-15.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from hpccpm.kernels.compilation import inline_kernel, inner_kernel, kernel, summ
 from hpccpm.kernels.edges import Edges
 from hpccpm.kernels.moments import FoldScaling
 
+PADDING = 8
 BITS_SET = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
@@ -40,25 +41,46 @@ class Network(NamedTuple):
 def _add_edges(
     values: np.ndarray, terms: np.ndarray, weights: np.ndarray, count: int, start: np.ndarray, out: np.ndarray
 ) -> None:
-    """`start` plus the first `count` weighted edges. Four at a time spares loads and stores of `out`."""
-    for j in range(count, count + 4):
+    """`start` plus the first `count` weighted edges, which are padded with weightless ones.
+
+    Several at a time spare loads and stores of `out`, and keep more reads from memory in flight.
+    """
+    for j in range(count, count + PADDING):
         terms[j], weights[j] = terms[0] if count else 0, 0.0
-    for j in range(0, max(count, 1), 4):
-        a, b, c, d = values[terms[j]], values[terms[j + 1]], values[terms[j + 2]], values[terms[j + 3]]
-        wa, wb, wc, wd = weights[j], weights[j + 1], weights[j + 2], weights[j + 3]
-        if j:
+    first = _four_edges(values, terms, weights, 0)
+    for i in range(len(out)):
+        out[i] = start[i] + _weighted_sum(first, i)
+    for j in range(4, count, 8):
+        first, second = _four_edges(values, terms, weights, j), _four_edges(values, terms, weights, j + 4)
+        if j + 4 < count:
             for i in range(len(out)):
-                out[i] += wa * a[i] + wb * b[i] + wc * c[i] + wd * d[i]
+                out[i] += _weighted_sum(first, i) + _weighted_sum(second, i)
         else:
             for i in range(len(out)):
-                out[i] = start[i] + wa * a[i] + wb * b[i] + wc * c[i] + wd * d[i]
+                out[i] += _weighted_sum(first, i)
+
+
+@inline_kernel
+def _four_edges(values: np.ndarray, terms: np.ndarray, weights: np.ndarray, j: int) -> tuple[Any, ...]:
+    rows = values[terms[j]], values[terms[j + 1]], values[terms[j + 2]], values[terms[j + 3]]
+    return rows, (weights[j], weights[j + 1], weights[j + 2], weights[j + 3])
+
+
+@inline_kernel
+def _weighted_sum(four: tuple[Any, ...], i: int) -> float:
+    (a, b, c, d), (wa, wb, wc, wd) = four
+    return wa * a[i] + wb * b[i] + wc * c[i] + wd * d[i]
 
 
 @kernel
 def gather_network(edges: Edges, scaling: FoldScaling, edge: np.ndarray, folds: np.ndarray) -> Network:
     """Sum what the folds share, from one network's slice of a `Selection`."""
     fold_count, size = scaling.weight.shape[1], len(edge)
-    terms, weights, common = np.empty(size + 4, np.int64), np.empty(size + 4), np.empty(size, np.int64)
+    terms, weights, common = (
+        np.empty(size + PADDING, np.int64),
+        np.empty(size + PADDING),
+        np.empty(size, np.int64),
+    )
     disputed, removal = np.empty(size, np.int64), np.empty(size)
     differs = np.empty((folds.shape[1], size), np.uint8)
     shared_size = disputes = 0

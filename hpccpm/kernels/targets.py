@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpccpm.kernels.compilation import kernel
+from hpccpm.kernels.compilation import aligned_zeros, kernel
 from hpccpm.kernels.moments import FRAGILE, Moments, empty_moments, regress_within_folds, residualise
 from hpccpm.kernels.splits import Split
 
@@ -36,24 +36,28 @@ def prepare_targets(targets: np.ndarray, split: Split) -> Targets:
     """`targets` is (target, observation)."""
     moments = empty_moments(len(targets), split)
     moments.residual[:] = targets[:, split.order]
-    error = np.empty_like(moments.residual)
-    _regress(split, moments, error)
+    residual, error = moments.residual, aligned_zeros(moments.residual.shape)
+    slope = np.empty((len(targets), *moments.slope.shape))
+    _regress(split, moments, error, slope)
     total = moments.total_squares[:, None]
     fragile = moments.squares < FRAGILE * total
-    scale = 1 / np.sqrt(np.where(total > 0, total, 1))
-    norm = np.sqrt(np.where(fragile | (total == 0), np.inf, moments.squares)) * scale
-    return Targets(
-        moments.residual * scale, error * scale, moments.slope * scale[:, None], norm, fragile, 1 / scale
-    )
+    scale = np.sqrt(np.where(total > 0, total, 1))
+    norm = np.sqrt(np.where(fragile | (total == 0), np.inf, moments.squares))
+    for array in residual, error, slope.reshape(len(targets), -1), norm:
+        array /= scale
+    return Targets(residual, error, slope, norm, fragile, scale)
 
 
 @kernel
-def _regress(split: Split, moments: Moments, error: np.ndarray) -> None:
+def _regress(split: Split, moments: Moments, error: np.ndarray, slope: np.ndarray) -> None:
     for target in range(len(error)):
         residualise(split, moments, target)
         regress_within_folds(split, moments, target)
+        for term in range(len(split.basis)):
+            for fold in range(len(split.labels)):
+                slope[target, term, fold] = moments.slope[term, fold]
         for i, row in enumerate(split.order):
             error[target, i] = moments.residual[target, i]
             if split.fold[row] >= 0:
                 for term in range(len(split.basis)):
-                    error[target, i] -= split.basis[term, i] * moments.slope[target, term, split.fold[row]]
+                    error[target, i] -= split.basis[term, i] * moments.slope[term, split.fold[row]]

@@ -1,5 +1,6 @@
 """The `where` setting."""
 
+from numbers import Real
 from typing import Any
 
 import pandas as pd
@@ -17,7 +18,7 @@ def matches(column: pd.Series, condition: Any) -> pd.Series:
             kept &= ~_is_one_of(column, value)
         elif test not in ("min", "max"):
             raise InputError(f"where: {test!r} is not a test. {suggestion(test, ['min', 'max', 'not'])}")
-        elif column.dtype.kind not in "iuf" or not isinstance(value, int | float):
+        elif column.dtype.kind not in "iuf" or not isinstance(value, Real):
             raise InputError(
                 f"where: {test}={value!r} on {column.name!r} needs a number and a column of numbers."
             )
@@ -28,7 +29,7 @@ def matches(column: pd.Series, condition: Any) -> pd.Series:
 
 def _is_one_of(column: pd.Series, values: Any) -> pd.Series:
     """A value that no row has is taken for a typing mistake."""
-    values = list(values) if isinstance(values, list | tuple | set) else [values]
+    values = list(values) if pd.api.types.is_list_like(values) else [values]
     if column.dtype.kind not in "iuf":
         values = [str(value) for value in values]
     for value in values:

@@ -120,11 +120,19 @@ def make_folds(
         fold = pd.factorize(phenotype(cohort, cv).iloc[sample.rows], sort=True)[0][None]
         description = f"leave-one-{cv}-out"
     _check(fold, sample, description)
-    if draw is None:
-        return Folds(fold, description)
-    return (
-        Folds(fold, description, strata=fold[0]) if len(fold) == 1 else Folds(fold, description, redraw=draw)
-    )
+    if draw is not None and len(fold) > 1:
+        return Folds(fold, description, redraw=draw)
+    cells = np.unique(fold, axis=1, return_inverse=True)[1].ravel()
+    # Folds made elsewhere may have been stratified. Permuting within them is valid either way.
+    if draw is not None or (_is_ready_made(cv) and families >= 2 * (cells.max() + 1)):
+        return Folds(fold, description, strata=cells)
+    return Folds(fold, description)
+
+
+def _is_ready_made(cv: Any) -> bool:
+    if isinstance(cv, int | str):
+        return isinstance(cv, str) and cv != "loo"
+    return type(cv).__name__ == "PredefinedSplit" or not type(cv).__module__.startswith("sklearn.")
 
 
 def _seeded(splitter: Any, seed: int) -> Any:

@@ -12,10 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from hpccpm.errors import InputError
+from hpccpm.errors import InputError, some
 from hpccpm.kernels.scoring import adjusted, make_nuisance
+from hpccpm.kernels.transforms import fit_transform
 from hpccpm.sampling.randomness import random_keys, shuffle_within
 from hpccpm.sampling.sample import Sample
+
+MIN_VARYING_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -155,14 +158,27 @@ def permuted_targets(
             f"No permutation can change {sample.name!r}: it is permuted {scheme.description}, "
             f"and is constant within each {cause}. Its effect cannot be told from that of the {cause}."
         )
+    within = len(scheme.first_row) > sample.subject.max() + 1
+    if within and scheme.movable_share < MIN_VARYING_SHARE:
+        varying = sample.subject_ids[
+            sample.target != sample.target[np.unique(sample.subject, return_index=True)[1]][sample.subject]
+        ]
+        raise InputError(
+            f"{sample.name!r} varies within {some(np.unique(varying))}, so it would be permuted within "
+            f"subjects, where only {scheme.movable_share:.0%} of them can move. Keep one visit per subject "
+            "with `where`, or give each subject one value."
+        )
     if sample.covariates is None:
         return PermutedTargets(scheme, np.zeros(len(sample.rows)), sample.target, None, seed)
     # Rows that move as one item must share their residual, so they share their mean covariates.
     sums = np.zeros((len(scheme.first_row), sample.covariates.shape[1]))
     np.add.at(sums, scheme.item, sample.covariates)
     covariates = (sums / np.bincount(scheme.item)[:, None])[scheme.item]
-    within = len(scheme.first_row) > sample.subject.max() + 1
+    target = sample.target
+    if keep_values and not sample.classes:
+        # Only the order will be kept. A linear fit on a skewed scale would lose the covariates' part.
+        target = fit_transform("rank", target[None], np.ones(len(target), bool))[0]
     nuisance = make_nuisance(len(sample.rows), sample.subject if within else sample.site, covariates)
-    moving = adjusted(sample.target, nuisance)[scheme.first_row][scheme.item]
-    fixed = (sample.target - moving)[scheme.first_row][scheme.item]
+    moving = adjusted(target, nuisance)[scheme.first_row][scheme.item]
+    fixed = (target - moving)[scheme.first_row][scheme.item]
     return PermutedTargets(scheme, fixed, moving, np.sort(sample.target) if keep_values else None, seed)

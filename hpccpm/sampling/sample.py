@@ -17,6 +17,7 @@ from hpccpm.sampling import families
 from hpccpm.sampling.filters import matches
 
 MAX_MISSING_SHARE = 0.2
+INCOMPLETE = f"over {MAX_MISSING_SHARE:.0%} of edges missing"
 MIN_OBSERVATIONS = 5
 
 
@@ -63,8 +64,12 @@ def prepare_sample(
     zygosity: Sequence[str] = (),
     task_block: Sequence[str] = (),
     fc: np.ndarray | None = None,
+    unusable: Sequence[tuple[str, np.ndarray]] = (),
 ) -> Sample:
-    """`fc` is the (observation, edge) array that is analysed, where that is not the cohort's own."""
+    """`fc` is the (observation, edge) array that is analysed, where that is not the cohort's own.
+
+    `unusable` holds further reasons to leave observations out, each with its mask.
+    """
     schema.check_cohort(cohort)
     for name in set(categorical) - set(covariates):
         raise InputError(f"categorical: {name!r} is not among the covariates. {suggestion(name, covariates)}")
@@ -84,10 +89,11 @@ def prepare_sample(
         (f"filtered out by {name}", ~matches(schema.phenotype(cohort, name), condition))
         for name, condition in (where or {}).items()
     ]
+    tests += unusable
     tests += [(f"no {name}", columns[name].isna()) for name in required]
     tests += [("no zygosity", status.isna())] if status is not None else []
     missing, infinite = count_missing(fc := cohort["fc"].values if fc is None else fc)
-    tests += [(f"over {MAX_MISSING_SHARE:.0%} of edges missing", missing > MAX_MISSING_SHARE * fc.shape[1])]
+    tests += [(INCOMPLETE, missing > MAX_MISSING_SHARE * fc.shape[1])]
     reason = np.select([np.asarray(test) for _, test in tests], [why for why, _ in tests], "").astype(object)
     for name, bad in [
         ("connectivity", infinite > 0),
@@ -136,15 +142,18 @@ def prepare_sample(
             family, subject, [kept[name] for name in parents], None if status is None else status.iloc[rows]
         ),
         site=site,
-        site_names=np.array(
-            [f"{name:g}" if isinstance(name, float) else str(name) for name in site_names], str
-        ),
+        site_names=np.array(list(map(label, site_names)), str),
         covariates=terms,
         task_block=blocks.groupby(list(blocks)).ngroup().to_numpy() if task_block else None,
         cohort_family=cohort_family,
         excluded=excluded,
         notes=notes,
     )
+
+
+def label(value: object) -> str:
+    """A code as it was typed, although a missing value has made its column floats."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def _numbers(column: pd.Series, purpose: str) -> pd.Series:

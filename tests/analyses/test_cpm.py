@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 from scipy import stats
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import RepeatedStratifiedKFold
+from sklearn.model_selection import RepeatedKFold, RepeatedStratifiedKFold
 
 import hpccpm
 from hpccpm.analyses import ANALYSES, cpm_study
@@ -225,7 +225,11 @@ def test_several_connectomes_act_as_one_predictor():
     np.testing.assert_array_equal(
         result["selection_frequency"].sel(connectome="rest"), expected.networks.mean(axis=0)[:, 66:]
     )
-    assert result["excluded_row"].values.tolist() == [78]
+    assert result["excluded_reason"].values.tolist() == ["lacks a task"]
+    gappy = cohort.copy(deep=True)
+    gappy["fc"][2, :20] = np.nan
+    fewer = hpccpm.cpm(gappy, "y", connectomes="task", where={"y": {"max": np.sort(y)[-2]}}, **QUICK)
+    assert sorted(fewer["excluded_reason"].values) == ["filtered out", "over 20% of edges missing"]
     assert set(ANALYSES["cpm"].tables(result)["edges"]["connectome"]) == {"film", "rest"}
 
 
@@ -267,3 +271,38 @@ def test_tables_name_the_nodes_of_each_selected_edge(cohort):
 def test_bad_settings_are_named(cohort, options, message):
     with pytest.raises(hpccpm.InputError, match=message):
         hpccpm.cpm(cohort, "score", **options)
+
+
+def test_a_variable_taken_from_a_result_is_refused_for_its_own_subjects(cohort):
+    result = hpccpm.cpm(cohort, "score", **QUICK)
+    for edges in result["common_network"], {"positive": result["selection_frequency"][0] > 0.5}:
+        with pytest.raises(hpccpm.InputError, match="allow_circular"):
+            hpccpm.cpm(cohort, "score", edges=edges)
+
+
+def test_text_groups_with_covariates_get_the_same_null_as_their_codes(cohort):
+    high = cohort["score"] > 0
+    coded, named = (
+        hpccpm.cpm(cohort.assign(group=group), "group", covariates="motion", permutations=5, bootstraps=0)[
+            "null"
+        ]
+        for group in (high * 1.0, xr.where(high, "yes", "no"))
+    )
+    xr.testing.assert_allclose(named.sel(metric=coded["metric"]), coded)
+
+
+def test_small_sites_keep_their_codes_and_an_interval_around_the_estimate():
+    site, other = 1670010.0 + np.arange(121) // 3, np.cos(np.arange(121.0))
+    site[-1], other[:3] = np.nan, np.nan
+    cohort = cohort_with(at=site, other=other, declare={"site_column": "at"})
+    result = hpccpm.cpm(cohort, ["y", "other"], permutations=0, bootstraps=200)
+    assert result["site"].values[result["site_number"].values[:, -1].astype(int)].tolist() == ["1670049"] * 2
+    low, high = result["interval"].sel(metric="mae").transpose("bound", ...)
+    assert ((low < result["score"].sel(metric="mae")) & (result["score"].sel(metric="mae") < high)).all()
+
+
+def test_exclusions_may_empty_some_of_a_splitters_folds():
+    cohort, splitter = cohort_with(part=np.arange(200) % 8), RepeatedKFold(n_splits=10, n_repeats=5)
+    result = hpccpm.cpm(cohort, "y", cv=splitter, where={"part": np.array([0])}, permutations=3, bootstraps=0)
+    assert set(result["fold"].max("observation").values) > {9}
+    assert np.isfinite(result["prediction"]).all()

@@ -80,3 +80,10 @@ def test_unsafe_or_impossible_folds_are_refused(cv, message):
     )
     with pytest.raises(InputError, match=message):
         folds_of(cohort, cv)
+
+
+def test_ready_made_folds_may_be_stratified_so_targets_are_permuted_within_them():
+    cohort = cohort_with(part=np.arange(30) % 5, alone=range(30))
+    for cv in "part", splitters.PredefinedSplit(np.arange(30) % 5):
+        np.testing.assert_array_equal(folds_of(cohort, cv).strata, np.arange(30) % 5)
+    assert folds_of(cohort, "alone").strata is None

@@ -91,10 +91,22 @@ def test_freedman_lane_keeps_the_covariates_fit_and_permutes_the_residuals():
     permuted, fit = permuted_targets(sample, 5), sm.OLS(sample.target, sm.add_constant(motion)).fit()
     expected = fit.fittedvalues + fit.resid[permuted.exchangeability.sources(5, range(9))]
     np.testing.assert_allclose(permuted(range(9)), expected)
-    kept = permuted_targets(sample, 5, keep_values=True)(range(9))
-    np.testing.assert_array_equal(
-        kept, np.sort(sample.target)[stats.rankdata(expected, axis=1).astype(int) - 1]
-    )
+
+
+def test_a_skewed_target_that_keeps_its_values_also_keeps_its_link_to_the_covariates():
+    motion, noise = np.random.default_rng(0).standard_normal((2, 200))
+    cohort = cohort_with(y=np.exp(2 * motion + noise), motion=motion)
+    sample = prepare_sample(cohort, "y", covariates=["motion"])
+    kept = permuted_targets(sample, 5, keep_values=True)(range(20))
+    assert (np.sort(kept) == np.sort(sample.target)).all()
+    real, *permuted = np.corrcoef(motion, np.log([sample.target, *kept]))[0, 1:]
+    assert np.mean(permuted) == pytest.approx(real, abs=0.02)
+
+
+def test_a_few_follow_up_scans_do_not_silently_make_the_test_within_subjects():
+    cohort = cohort_with(id=[*(f"s{number}" for number in range(30)), "s7"], declare={"id_column": "id"})
+    with pytest.raises(InputError, match="varies within s7"):
+        permuted_targets(prepare_sample(cohort, "y"), 0)
 
 
 def test_the_bootstrap_draws_whole_families_within_sites():
