@@ -17,6 +17,7 @@ from hpccpm.engine.context import current_execution
 from hpccpm.engine.graph import Graph, Steps, build_graph
 from hpccpm.engine.progress import Progress
 from hpccpm.engine.sharing import Parcel, Shared, share
+from hpccpm.engine.threads import single_threaded_blas
 from hpccpm.engine.tokens import content_token
 from hpccpm.engine.work import Arrays, Work, plan_blocks
 
@@ -49,6 +50,8 @@ def run(work: Work, data: Any) -> Arrays:
                 update()
 
         if plan:
+            # threadpoolctl obeys only the thread that first set OpenBLAS, so the caller's sets and lifts it.
+            stack.enter_context(single_threaded_blas())
             parcel = shared.send(client) if client else Parcel(shared.data)
             graph = build_graph(Steps(work, checkpoints), plan, parcel)
             results = _on_cluster(graph, client, report) if client else _on_threads(graph, cores, report)

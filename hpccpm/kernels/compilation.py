@@ -1,4 +1,8 @@
-"""How kernels are compiled, and the memory that suits them."""
+"""How kernels are compiled, and the memory that suits them.
+
+Kernels index a matrix's rows. Iterating over them makes Numba forget that they are contiguous, and loops
+over them then do not vectorise.
+"""
 
 import hashlib
 from collections.abc import Callable

@@ -55,8 +55,8 @@ def residualise(split: Split, moments: Moments, slot: int) -> None:
     for i in range(len(residual)):
         before, offset = before + (residual[i] - pivot) ** 2, offset + (residual[i] - pivot)
     total = _subtract(residual, split.basis[0], offset * split.basis[0, 0], pivot)
-    for term in split.basis[1:]:
-        total = _subtract(residual, term, dot(term, residual), 0.0)
+    for term in range(1, len(split.basis)):
+        total = _subtract(residual, split.basis[term], dot(split.basis[term], residual), 0.0)
     if total <= CONSTANT * before:
         total = 0.0
         for i in range(len(residual)):

@@ -27,7 +27,8 @@ def _bucket_ranks(rows: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     buckets = BUCKETS_PER_VALUE * size
     starts, bucket = np.empty(buckets + 2, np.uint32), np.empty(size, np.uint32)
     order, ordered, crowded = np.empty(size, np.uint32), np.empty(size), np.zeros(len(rows), np.bool_)
-    for index, values in enumerate(rows):
+    for index in range(len(rows)):
+        values = rows[index]
         low = high = values[0]
         for value in values:
             low, high = min(low, value), max(high, value)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpccpm.kernels.compilation import aligned_zeros, inner_kernel, kernel
+from hpccpm.kernels.compilation import aligned_zeros, inline_kernel, inner_kernel, kernel
 from hpccpm.kernels.edges import Edges
 from hpccpm.kernels.moments import FoldScaling
 from hpccpm.kernels.selection import Selection
@@ -51,7 +51,7 @@ def solve_pair(aa: float, bb: float, ab: float, ay: float, by: float) -> tuple[f
     return (ay / aa if aa > 0 else 0.0), (by / bb if bb > 0 else 0.0)
 
 
-@inner_kernel
+@inline_kernel
 def _hide_held_out(regression: Regression, fold: int) -> int:
     """Give rows outside the training fold the values of one row inside it, the pivot, and return that row.
 
@@ -74,8 +74,8 @@ def _hide_held_out(regression: Regression, fold: int) -> int:
 def _regress_on_covariates(regression: Regression, fold: int, pivot: int) -> None:
     first, second, target = regression.variables[0], regression.variables[1], regression.variables[2]
     a0, b0, y0, projection = first[pivot], second[pivot], target[pivot], regression.projection
-    for term, basis in enumerate(regression.basis):
-        a = b = y = 0.0
+    for term in range(len(regression.basis)):
+        basis, a, b, y = regression.basis[term], 0.0, 0.0, 0.0
         for i in range(len(basis)):
             a, b, y = (
                 a + (first[i] - a0) * basis[i],

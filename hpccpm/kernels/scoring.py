@@ -6,7 +6,7 @@ import numpy as np
 
 from hpccpm.kernels.compilation import inner_kernel, summing_kernel
 from hpccpm.kernels.ranks import average_ranks
-from hpccpm.kernels.splits import dot, orthonormal_columns
+from hpccpm.kernels.splits import dot
 
 METRICS = ("r", "spearman", "q2", "mae")
 FLAT = 1e-20
@@ -35,10 +35,8 @@ def make_nuisance(
     )
     if covariates is None:
         return nuisance
-    basis, rank_basis = (
-        orthonormal_columns(adjusted(columns, nuisance).T)
-        for columns in (covariates.T, average_ranks(covariates.T))
-    )
+    columns = np.array(covariates.T, np.float64, order="C")
+    rank_basis, basis = (_orthonormalise(each, nuisance) for each in (average_ranks(columns), columns))
     return nuisance._replace(basis=basis, rank_basis=rank_basis)
 
 
@@ -102,7 +100,8 @@ def _centre(values: np.ndarray, nuisance: Nuisance, means: np.ndarray) -> float:
 def _adjust(values: np.ndarray, nuisance: Nuisance, basis: np.ndarray, means: np.ndarray) -> float:
     """Take the nuisance out in place, and return the norm of what is left."""
     before = _centre(values, nuisance, means)
-    for term in basis:
+    for index in range(len(basis)):
+        term = basis[index]
         weight = dot(term, values)
         for i in range(len(values)):
             values[i] -= weight * term[i]
@@ -115,10 +114,24 @@ def _adjust(values: np.ndarray, nuisance: Nuisance, basis: np.ndarray, means: np
 
 
 @summing_kernel
+def _orthonormalise(rows: np.ndarray, nuisance: Nuisance) -> np.ndarray:
+    """Gram-Schmidt, in place. A row that the sites and earlier rows explain is dropped."""
+    means, kept = np.empty(len(nuisance.site_share)), 0
+    for index in range(len(rows)):
+        row = rows[index]
+        norm = _adjust(row, nuisance, rows[:kept], means)
+        if norm > 0:
+            for i in range(len(row)):
+                rows[kept, i] = row[i] / norm
+            kept += 1
+    return rows[:kept]
+
+
+@summing_kernel
 def _adjust_rows(rows: np.ndarray, nuisance: Nuisance) -> None:
     means = np.empty(len(nuisance.site_share))
-    for row in rows:
-        _adjust(row, nuisance, nuisance.basis, means)
+    for index in range(len(rows)):
+        _adjust(rows[index], nuisance, nuisance.basis, means)
 
 
 @summing_kernel

@@ -15,7 +15,7 @@ from hpccpm.kernels.targets import Targets
 
 EPSILON = float(np.finfo(np.float32).eps) / 2
 HUGE = 1e18
-LARGEST_TILE = 384
+LARGEST_TILE, SMALL_FOLD_TILE = 384, 144
 PRODUCTS_PER_TARGET = 4096
 """Edges in a tile times segments: the products of a few hundred targets then stay in cache."""
 
@@ -75,7 +75,9 @@ def make_screen(targets: Targets, split: Split) -> Screen:
         # The last segment holds what the whole-sample product has beyond the held-out ones.
         right = np.hstack([targets.error, targets.slope.reshape(count, -1)])
         bounds = np.append(split.starts, right.shape[1])
-    tile = min(LARGEST_TILE, PRODUCTS_PER_TARGET // len(bounds) // 12 * 12)
+    tile = min(
+        SMALL_FOLD_TILE if split.layered else LARGEST_TILE, PRODUCTS_PER_TARGET // len(bounds) // 12 * 12
+    )
     # A sum of m products is off by at most m * EPSILON * |a| |b|. The rest covers the steps around it.
     steps = np.diff(bounds).max() + len(bounds) + len(split.starts) + 16
     return Screen(

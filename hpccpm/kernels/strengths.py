@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpccpm.kernels.compilation import inline_kernel, inner_kernel, kernel, summing_kernel
+from hpccpm.kernels.compilation import inline_kernel, kernel, summing_kernel
 from hpccpm.kernels.edges import Edges
 from hpccpm.kernels.moments import FoldScaling
 
-PADDING = 8
+PADDING = 4
+LONG_SUM = 40
+"""Edges. Longer sums come from main memory, where eight reads at a time beat four."""
 BITS_SET = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
@@ -43,21 +45,22 @@ def _add_edges(
 ) -> None:
     """`start` plus the first `count` weighted edges, which are padded with weightless ones.
 
-    Several at a time spare loads and stores of `out`, and keep more reads from memory in flight.
+    Several at a time spare loads and stores of `out`.
     """
-    for j in range(count, count + PADDING):
+    for j in range(count, max(1, -(-count // PADDING)) * PADDING):
         terms[j], weights[j] = terms[0] if count else 0, 0.0
     first = _four_edges(values, terms, weights, 0)
     for i in range(len(out)):
         out[i] = start[i] + _weighted_sum(first, i)
-    for j in range(4, count, 8):
+    eights = 4 + (count - 4) // 8 * 8 if count > LONG_SUM else 4
+    for j in range(4, eights, 8):
         first, second = _four_edges(values, terms, weights, j), _four_edges(values, terms, weights, j + 4)
-        if j + 4 < count:
-            for i in range(len(out)):
-                out[i] += _weighted_sum(first, i) + _weighted_sum(second, i)
-        else:
-            for i in range(len(out)):
-                out[i] += _weighted_sum(first, i)
+        for i in range(len(out)):
+            out[i] += _weighted_sum(first, i) + _weighted_sum(second, i)
+    for j in range(eights, count, 4):
+        first = _four_edges(values, terms, weights, j)
+        for i in range(len(out)):
+            out[i] += _weighted_sum(first, i)
 
 
 @inline_kernel
@@ -140,7 +143,7 @@ def _rescaling(
     return np.dot(change.T, centred)
 
 
-@inner_kernel
+@inline_kernel
 def fold_strength(edges: Edges, scaling: FoldScaling, network: Network, fold: int, out: np.ndarray) -> int:
     """Write one fold's strength, up to a constant, to the (observation) `out`. Return its number of edges."""
     terms, weights, standardized = network.terms, network.weights, len(scaling.weight) > 0

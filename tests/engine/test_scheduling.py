@@ -1,5 +1,8 @@
+import subprocess
+import sys
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -146,9 +149,13 @@ def test_the_interim_p_value_counts_saved_blocks(tmp_path):
 
 
 def test_blas_has_one_thread_inside_tasks_and_its_own_number_afterwards():
-    inside = engine.run(replace(WORK, function=blas_threads, count=1), TABLE)
-    assert set(inside["threads"]) == {1}
-    with threadpoolctl.threadpool_limits(2):
-        before = blas_threads(None, None)["threads"]
-        engine.run(replace(WORK, function=blas_threads), TABLE)
-        np.testing.assert_array_equal(blas_threads(None, None)["threads"], before)
+    # In a fresh process, since threadpoolctl remembers which thread set OpenBLAS first.
+    script = """
+import scipy.linalg
+from tests.engine.test_scheduling import *
+before = blas_threads(None, None)["threads"].tolist()
+inside = engine.run(replace(WORK, function=blas_threads), TABLE)["threads"]
+print(set(inside.tolist()), blas_threads(None, None)["threads"].tolist() == before)
+"""
+    root = Path(__file__).parents[2]
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True) == "{1} True\n"
